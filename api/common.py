@@ -1,0 +1,47 @@
+"""What the routes share: the store, query parameters, and waiting."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Annotated, TypeVar
+
+from fastapi import Depends, Query, Request
+from fastapi.concurrency import run_in_threadpool
+from pydantic import Field
+
+from thalweg.shared.spec import base
+from thalweg.shared.store.stores import Store
+
+Reply = TypeVar("Reply")
+
+
+async def _store(request: Request) -> Store:
+    store: Store = request.app.state.store
+    return store
+
+
+class Paging(base.Request):
+    cursor: base.Name | None = None
+    limit: int = Field(100, ge=1, le=1000)
+
+
+class Waiting(base.Request):
+    wait: float = Field(0, ge=0, le=60, description="Seconds to wait for it to end.")
+
+
+Stored = Annotated[Store, Depends(_store)]
+PagingQuery = Annotated[Paging, Query()]
+WaitingQuery = Annotated[Waiting, Query()]
+
+
+async def wait_for(
+    request: Request, read: Callable[[], Reply], is_final: Callable[[Reply], bool], seconds: float
+) -> Reply:
+    """Read until the reply is final or time is up. Often at first, since most waits are short."""
+    began = time.monotonic()
+    while not is_final(reply := await run_in_threadpool(read)):
+        waited = time.monotonic() - began
+        if waited >= seconds or request.app.state.is_stopping() or await request.is_disconnected():
+            break
+        await asyncio.sleep(min(0.004 + waited / 16, 0.2, seconds - waited))
+    return reply

@@ -1,0 +1,77 @@
+"""For those who run the service: probes, workers and Prometheus metrics."""
+
+import time
+from collections.abc import Iterator
+
+import prometheus_client as prometheus
+from fastapi import APIRouter, Response
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from thalweg.api.common import PagingQuery, Stored
+from thalweg.shared.spec.base import Page
+from thalweg.shared.spec.progress import Worker
+from thalweg.shared.store import census, workers
+from thalweg.shared.store.stores import Store
+
+router = APIRouter(tags=["operations"])
+_REQUESTS = prometheus.Histogram("thalweg_request_seconds", "Time to the reply's start.", ["route", "status"])
+
+
+@router.get("/healthz")
+async def health() -> dict[str, str]:
+    """The process answers."""
+    return {"status": "ok"}
+
+
+@router.get("/readyz")
+def readiness(store: Stored) -> dict[str, str | int]:
+    """The database, the broker and the storage answer."""
+    alive = workers.count(store)
+    store.queue.check()
+    store.blobs.check()
+    return {"status": "ok", "workers": alive}
+
+
+@router.get("/v1/workers")
+def list_workers(store: Stored, paging: PagingQuery) -> Page[Worker]:
+    return workers.page(store, paging.cursor, paging.limit)
+
+
+@router.get("/metrics", response_class=Response)
+def metrics(store: Stored) -> Response:
+    text = prometheus.generate_latest() + prometheus.generate_latest(_Census(store))
+    return Response(text, media_type=prometheus.CONTENT_TYPE_LATEST)
+
+
+class _Census(Collector):
+    """Read from the database, so that every API process reports the same."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        for name, (label, counts) in census.counts(self.store).items():
+            family = GaugeMetricFamily(f"thalweg_{name}", f"{name.capitalize()}, by {label}.", labels=[label])
+            for value, count in counts.items():
+                family.add_metric([value], count)
+            yield family
+        waited = census.longest_wait(self.store)
+        yield GaugeMetricFamily("thalweg_longest_wait_seconds", "Age of the oldest queued job.", waited)
+
+
+class Timing:
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began = time.perf_counter()
+
+        async def timed(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                route = getattr(scope.get("route"), "name", "none")  # never the path, which users choose
+                _REQUESTS.labels(route, message["status"]).observe(time.perf_counter() - began)
+            await send(message)
+
+        await self.app(scope, receive, timed)

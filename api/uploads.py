@@ -1,0 +1,63 @@
+"""A request's file, streamed into a blob."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from typing import Any, TypeVar
+
+from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
+from starlette.datastructures import UploadFile
+
+from thalweg.shared.errors import Invalid
+from thalweg.shared.store.stores import Store
+
+Reply = TypeVar("Reply")
+_BYTES_A_WRITE = 2**21
+_FILE = {"type": "string", "format": "binary"}
+BODY: dict[str, Any] = {
+    "requestBody": {
+        "content": {
+            "application/octet-stream": {"schema": _FILE},
+            "multipart/form-data": {"schema": {"type": "object", "properties": {"file": _FILE}}},
+        }
+    }
+}
+
+
+async def store_upload(request: Request, store: Store, name_it: Callable[[str, str | None], Reply]) -> Reply:
+    """`name_it` gets the blob's folder and the file's own name, and commits the row that names the folder."""
+    with contextlib.ExitStack() as filling:
+        folder = await run_in_threadpool(filling.enter_context, store.filling("upload"))
+        with contextlib.ExitStack() as writing:
+            file = writing.enter_context(store.blobs.writing(f"{folder}/file"))
+            async with _body(request) as (chunks, filename):
+                held: list[bytes] = []
+                size = 0
+                async for chunk in chunks:
+                    held.append(chunk)
+                    if (size := size + len(chunk)) >= _BYTES_A_WRITE:
+                        await run_in_threadpool(file.writelines, held)
+                        held, size = [], 0
+            file.writelines(held)
+            if not file.tell():
+                raise Invalid(
+                    "empty_file", "The file is empty. Send it as the body, or as the form field `file`."
+                )
+            await run_in_threadpool(writing.close)
+        return await run_in_threadpool(name_it, folder, filename)
+
+
+@contextlib.asynccontextmanager
+async def _body(request: Request) -> AsyncIterator[tuple[AsyncIterator[bytes], str | None]]:
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        yield request.stream(), None
+        return
+    async with request.form(max_files=1, max_fields=16) as form:
+        if not isinstance(file := form.get("file"), UploadFile) or len(form) > 1:
+            raise Invalid("bad_form", "The form must have one field, `file`. Options go in the URL's query.")
+
+        async def chunks() -> AsyncIterator[bytes]:
+            while chunk := await file.read(_BYTES_A_WRITE):
+                yield chunk
+
+        yield chunks(), (file.filename or "").replace("\0", "")[:500] or None

@@ -1,0 +1,14 @@
+"""python -m benchmarks [NAME ...]"""
+
+import importlib
+import sys
+import tempfile
+from pathlib import Path
+
+SPEED = ["speed.small", "speed.dense", "speed.flights"]
+
+for name in sys.argv[1:] or SPEED:
+    module, _, function = name.partition(".")
+    print(f"== {name}", flush=True)
+    with tempfile.TemporaryDirectory(prefix="thalweg-bench-") as folder:
+        getattr(importlib.import_module(f"benchmarks.{module}"), function)(Path(folder))

@@ -1,0 +1,8 @@
+"""Alembic's entry point. `Database.migrate` hands it a connection that is inside a transaction."""
+
+from alembic import context
+
+from thalweg.shared.store.tables import metadata
+
+context.configure(connection=context.config.attributes["connection"], target_metadata=metadata)
+context.run_migrations()

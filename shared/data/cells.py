@@ -1,0 +1,115 @@
+"""What a cell means: a number, a time, a label or nothing. Training and prediction both read through here."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from thalweg.shared.records import Array
+
+MISSING_WORDS = frozenset({"", "na", "nan", "null", "n/a", "#n/a", "none", "?"})
+_MISSING = pa.array(sorted(MISSING_WORDS))
+_SPACES = " '\u2019\u00a0\u202f"
+_MICROSECONDS_A_DAY = 86_400e6
+_WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
+_PROBE = 64  # a cast that fails is slow, so a few cells go first
+ISO_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?$"
+
+
+def number_pattern(decimal: str) -> str:
+    """A number with this decimal mark, and perhaps with its thousands set apart."""
+    grouped = rf"[1-9]\d{{0,2}}([{_group_marks(decimal)}]\d{{3}})+"
+    return rf"^[+-]?(({grouped}|\d+)([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?$"
+
+
+def _group_marks(decimal: str) -> str:
+    return _SPACES + ("," if decimal == "." else ".")
+
+
+def is_text(cells: pa.Array) -> bool:
+    return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
+
+
+def without_missing_words(text: pa.Array) -> pa.Array:
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), _MISSING), pa.scalar(None, text.type), text)
+
+
+def parse_numbers(text: pa.Array, decimal: str = ".") -> pa.Array | None:
+    """The text as numbers, or None if a cell is neither a number nor missing."""
+
+    def plain(cells: pa.Array) -> pa.Array:
+        return cells.cast(pa.float64())
+
+    def spelled(cells: pa.Array) -> pa.Array:
+        cells = pc.replace_substring(without_missing_words(cells), "\u2212", "-")
+        is_number = pc.match_substring_regex(cells, rf"{number_pattern(decimal)}|^[+-]?(?i:inf(inity)?)$")
+        if pc.all(is_number, min_count=0).as_py() is False:
+            raise pa.ArrowInvalid
+        ungrouped = pc.replace_substring_regex(cells, f"[{_group_marks(decimal)}]", "")
+        return plain(pc.replace_substring(ungrouped, ",", "."))
+
+    if decimal == ",":
+        return _first_that_works(text, [spelled])
+    return _first_that_works(text, [plain, lambda cells: plain(without_missing_words(cells)), spelled])
+
+
+def parse_times(text: pa.Array) -> pa.Array | None:
+    """ISO 8601 text as times (in UTC where it names a zone), or None if a cell is something else."""
+
+    def in_zone(zone: str | None) -> Callable[[pa.Array], pa.Array]:
+        return lambda cells: as_times(without_missing_words(cells).cast(pa.timestamp("us", zone)))
+
+    return _first_that_works(text, [in_zone(None), in_zone("UTC")])
+
+
+def _first_that_works(text: pa.Array, readings: list[Callable[[pa.Array], pa.Array]]) -> pa.Array | None:
+    for reading in readings:
+        try:
+            reading(text[:_PROBE])
+            return reading(text)
+        except pa.ArrowInvalid:
+            continue
+    return None
+
+
+def as_times(cells: pa.Array) -> pa.Array:
+    return cells.cast(pa.timestamp("us"), safe=False)
+
+
+def as_floats(cells: pa.Array) -> Array:
+    """Numbers or times (in days since 1970) as float64, with NaN for missing."""
+    if pa.types.is_timestamp(cells.type):
+        return as_floats(cells.cast(pa.int64())) / _MICROSECONDS_A_DAY
+    return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+
+
+def label_of(value: object) -> str | None:
+    """The one spelling of a level: `1` for 1.0, `true` for True, and no spaces around it."""
+    if value is None or value != value:
+        return None
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
+        return str(int(value))
+    text = str(value).strip()
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    whole = _WHOLE_WITH_ZEROS.fullmatch(text) if text.endswith("0") else None
+    return whole[1] if whole else text or None
+
+
+def as_labels(cells: pa.Array) -> tuple[list[str | None], Array]:
+    """Labels, of which the last is None for missing, and each cell's place among them. Labels may repeat."""
+    if pa.types.is_null(cells.type):
+        return [None], np.zeros(len(cells), np.intp)
+    coded = cells.dictionary_encode()
+    labels = [*map(label_of, coded.dictionary.to_pylist()), None]
+    return labels, coded.indices.cast(pa.int64()).fill_null(len(labels) - 1).to_numpy()
+
+
+def sorted_labels(labels: set[str]) -> list[str]:
+    """By value if all are numbers, else alphabetically."""
+    if all(re.fullmatch(r"-?\d+(\.\d+)?(e[+-]?\d+)?", label) for label in labels):
+        return sorted(labels, key=lambda label: (float(label), label))
+    return sorted(labels, key=lambda label: (label.casefold(), label))

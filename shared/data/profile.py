@@ -1,0 +1,206 @@
+"""Each column's type, found from all of its cells, and what a job needs to know before it runs."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from thalweg.shared.data import cells
+from thalweg.shared.spec.dataset import Cell, Column, ColumnType
+
+MOST_LEVELS = 1_000_000
+_FEW = 50
+_IDENTIFIER = re.compile(
+    r"(?i:(.*[\W_])?id)|.*[a-z]I[dD]|(?i:index|row[._ ]?names)|column_1|Unnamed: 0|__index.*"
+)
+_PADDED = r"^0\d+$"
+# Money, percentages, another decimal mark, dates that are not ISO: not levels, whatever else they are.
+_NUMBER_LIKE = (
+    r"^[(+-]?([$€£¥] ?)?[+-]?(\d{1,3}([., ]\d{3})+|\d+)([.,]\d+)? ?[%$€£)-]?$"
+    r"|^(\d{1,2}[./ -](\d{1,2}|[A-Za-z]{3,9})[./ -](\d{2}|\d{4})|\d{4}[./-]\d{1,2}[./-]\d{1,2})([T ]\d.*)?$"
+    r"|^[A-Za-z]{3,9} \d{1,2}, \d{4}$"
+)
+
+
+def is_identifier(name: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(name))
+
+
+def typed(column: pa.Array, decimal: str, as_text: bool) -> pa.Array:
+    """A column in the form that is stored: numbers, times, labels (a dictionary), or nulls."""
+    kind = column.type
+    if column.null_count == len(column):
+        return pa.nulls(len(column))
+    if pa.types.is_string_view(kind):
+        column = column.cast(pa.string())
+    if as_text or pa.types.is_dictionary(kind) or pa.types.is_boolean(kind):
+        return _labelled(column)
+    if cells.is_text(column):
+        if (numbers := cells.parse_numbers(column, decimal)) is not None:
+            return _from_numeric_text(column, numbers)
+        times = cells.parse_times(column)
+        return _labelled(column) if times is None else times
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return cells.as_times(column)
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        return _narrowed(column) if kind != pa.float16() else column.cast(pa.float32())
+    if pa.types.is_decimal(kind):
+        return column.cast(pa.string()).cast(pa.float64())  # the direct cast rounds badly
+    if pa.types.is_duration(kind):
+        return pc.divide(
+            column.cast(pa.duration("us"), safe=False).cast(pa.int64()).cast(pa.float64(), safe=False), 1e6
+        )
+    return _labelled(pa.array([None if value is None else str(value) for value in column.to_pylist()]))
+
+
+def _labelled(column: pa.Array) -> pa.Array:
+    labels, places = cells.as_labels(column)
+    if len(set(labels)) < len(labels):
+        merged = pa.array(labels, pa.string()).dictionary_encode()
+        return pa.DictionaryArray.from_arrays(merged.indices.take(places), merged.dictionary)
+    indices = pa.array(places.astype(np.int32), mask=places == len(labels) - 1)
+    return pa.DictionaryArray.from_arrays(indices, pa.array(labels[:-1], pa.string()))
+
+
+def _from_numeric_text(text: pa.Array, numbers: pa.Array) -> pa.Array:
+    narrow = _narrowed(numbers)
+    if not pa.types.is_integer(narrow.type):
+        present = np.abs(cells.as_floats(numbers))
+        # Whole numbers too long for a float are keys, whose digits must all be kept.
+        if not (present >= 2**53).any() or not pc.all(pc.ascii_is_decimal(text)).as_py():
+            return numbers
+        return _labelled(text)
+    trimmed = pc.ascii_ltrim_whitespace(text) if pc.any(pc.starts_with(text, " ")).as_py() else text
+    zero_led = pc.and_(pc.starts_with(trimmed, "0"), pc.greater(pc.binary_length(trimmed), 1))
+    is_padded = (
+        pc.any(zero_led).as_py()
+        and pc.any(pc.match_substring_regex(trimmed.filter(zero_led), _PADDED)).as_py()
+    )
+    return _labelled(text) if is_padded else narrow
+
+
+def _narrowed(numbers: pa.Array) -> pa.Array:
+    """Whole numbers in the smallest type that holds them."""
+    probe = cells.as_floats(numbers[:64])
+    if (np.floor(probe) < probe).any():
+        return numbers
+    ends = pc.min_max(numbers).as_py()
+    size = max(abs(ends["min"] or 0), abs(ends["max"] or 0))
+    for kind, limit in ((pa.int8(), 2**7), (pa.int16(), 2**15), (pa.int32(), 2**31), (pa.int64(), 2**53)):
+        if size < limit:
+            try:
+                return numbers.cast(kind)
+            except pa.ArrowInvalid:  # a fraction, or NaN
+                break
+    return numbers
+
+
+@dataclass
+class Tally:
+    """What is known of a column from the parts seen so far."""
+
+    name: str
+    types: set[ColumnType] = field(default_factory=set)
+    rows: int = 0
+    present: int = 0
+    distinct: pa.Array | Literal["many"] | None = None
+    whole: bool = True
+    low: float = math.inf
+    high: float = -math.inf
+    odd: Cell | None = None  # the first infinite number, or the first text that is no number
+    numeric_cells: int = 0  # among text
+    missing_words: int = 0
+    words: set[str] = field(default_factory=set)
+    padded: bool = False
+
+    @classmethod
+    def of(cls, name: str, column: pa.Array, decimal: str) -> "Tally":
+        tally = cls(name, rows=len(column))
+        if pa.types.is_dictionary(column.type):
+            tally._count_labels(column, decimal)
+        elif not pa.types.is_null(column.type):
+            tally._count_numbers(column)
+        return tally
+
+    def _count_numbers(self, column: pa.Array) -> None:
+        self.types = {"datetime" if pa.types.is_timestamp(column.type) else "number"}
+        values = cells.as_floats(column)
+        if not (finite := np.isfinite(values)).all():
+            if len(infinite := np.flatnonzero(np.isinf(values))):
+                self.odd = Cell(row=int(infinite[0]) + 1, value=str(values[infinite[0]]))
+            values = values[finite]
+        self.present, self.whole = len(values), pa.types.is_integer(column.type)
+        if len(values):
+            self.low, self.high = float(values.min()), float(values.max())
+        if self.types == {"number"} and len(np.unique(values[: 8 * _FEW])) <= self._most_distinct():
+            self._add_distinct(pc.unique(pa.array(values + 0.0)))  # adding 0 makes -0 into 0
+        else:
+            self.distinct = "many"
+
+    def _count_labels(self, column: pa.Array, decimal: str) -> None:
+        self.types, self.whole = {"category"}, False
+        labels, indices = column.dictionary, column.indices.drop_null().to_numpy()
+        counts = np.bincount(indices, minlength=len(labels))
+        self.present = len(indices)
+        self._add_distinct(labels.filter(counts > 0))
+
+        def matching(pattern: str) -> np.ndarray:
+            return np.asarray(pc.match_substring_regex(labels, pattern).to_numpy(zero_copy_only=False))
+
+        readable = matching(f"{cells.number_pattern(decimal)}|{cells.ISO_TIME}")
+        missing = cells.without_missing_words(labels).is_null().to_numpy(zero_copy_only=False)
+        numeric = readable | matching(_NUMBER_LIKE)
+        self.numeric_cells, self.missing_words = int(counts[numeric].sum()), int(counts[missing].sum())
+        self.words = set(labels.filter(~numeric & ~missing)[:4].to_pylist())
+        self.padded = bool(matching(_PADDED).any())
+        if (odd := ~readable & ~missing & (counts > 0)).any():
+            row = pc.index(pa.array(odd).take(column.indices), True).as_py()
+            self.odd = Cell(row=row + 1, value=column[row].as_py()[:80])
+
+    def _most_distinct(self) -> int:
+        return MOST_LEVELS if "category" in self.types or (self.whole and is_identifier(self.name)) else _FEW
+
+    def _add_distinct(self, values: pa.Array | Literal["many"] | None) -> None:
+        if values is None or isinstance(self.distinct, str):
+            return
+        if self.distinct is not None and not isinstance(values, str):
+            # With types at odds, the table is read again as text.
+            values = pc.unique(pa.concat_arrays([self.distinct, values])) if len(self.types) == 1 else "many"
+        self.distinct = "many" if isinstance(values, str) or len(values) > self._most_distinct() else values
+
+    def add(self, later: "Tally", first_row: int) -> None:
+        self.types |= later.types
+        self.present += later.present
+        self.whole &= later.whole
+        self._add_distinct(later.distinct)
+        self.low, self.high = min(self.low, later.low), max(self.high, later.high)
+        if later.odd and not self.odd:
+            self.odd = Cell(row=first_row + later.odd.row, value=later.odd.value)
+        self.numeric_cells += later.numeric_cells
+        self.missing_words += later.missing_words
+        self.words = set(sorted(self.words | later.words)[:4])
+        self.padded |= later.padded
+
+    def column(self, rows: int) -> Column:
+        kind: ColumnType = next(iter(self.types), "number")
+        distinct = None if isinstance(self.distinct, str) else self.distinct or pa.nulls(0)
+        few = distinct is not None and len(distinct) <= _FEW
+        numeric_share = self.numeric_cells / max(self.present - self.missing_words, 1)
+        mostly_numbers = not self.padded and numeric_share > (0.5 if len(self.words) <= 3 else 0.95)
+        return Column(
+            name=self.name,
+            type=kind,
+            missing=rows - self.present,
+            distinct=None if distinct is None else len(distinct),
+            values=cells.sorted_labels({str(cells.label_of(value)) for value in distinct.to_pylist()})
+            if few and distinct is not None
+            else None,
+            whole=self.whole and self.present > 0,
+            min=self.low if self.low <= self.high else None,
+            max=self.high if self.low <= self.high else None,
+            stray=self.odd if kind != "category" or mostly_numbers else None,
+        )

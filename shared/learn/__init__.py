@@ -1,0 +1,1 @@
+"""Losses, kernels and optimizers, on arrays alone."""

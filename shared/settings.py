@@ -1,0 +1,50 @@
+"""Settings, each read from the environment as THALWEG_<NAME>."""
+
+import os
+from pathlib import Path
+
+from pydantic import ByteSize, Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from thalweg.shared.errors import Invalid
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="THALWEG_", env_ignore_empty=True, validate_default=True)
+
+    home: Path = Path("~/.thalweg")
+    url: str | None = None
+    token: SecretStr | None = None
+    # These three may hold passwords.
+    database_url: str | None = Field(None, repr=False, pattern=r"^(sqlite|postgres(ql)?(\+psycopg)?)://")
+    broker_url: str | None = Field(None, repr=False, pattern=r"^rediss?://")
+    storage_url: str | None = Field(None, repr=False, pattern=r"^(s3://|file://|/)")
+    threads: int = Field(default_factory=_cores, ge=1)
+    lease_seconds: float = Field(10, ge=1)
+    checkpoint_seconds: float = Field(2, gt=0)
+    stall_seconds: float = Field(600, gt=0)
+    cache_size: ByteSize = ByteSize(20 * 2**30)
+    max_upload_size: ByteSize = ByteSize(100 * 2**30)
+    max_request_size: ByteSize = ByteSize(64 * 2**20)
+
+    @field_validator("home")
+    @classmethod
+    def _absolute(cls, home: Path) -> Path:
+        return home.expanduser().absolute()
+
+    @classmethod
+    def load(cls, **given: object) -> "Settings":
+        """The environment's settings, under those of `given` that are not None."""
+        try:
+            return cls(**{name: value for name, value in given.items() if value is not None})  # type: ignore[arg-type]
+        except ValidationError as error:
+            causes = (f"THALWEG_{str(cause['loc'][0]).upper()}: {cause['msg']}" for cause in error.errors())
+            raise Invalid("bad_setting", "; ".join(causes)) from None
+
+    def in_home(self, name: str) -> Path:
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self.home / name

@@ -1,0 +1,1 @@
+"""Requests and replies, defined once for the API, the workers, the client and the CLI."""

@@ -1,0 +1,63 @@
+"""A table, and how its file was read."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field, field_validator
+
+from thalweg.shared.spec.base import Notice, Request
+
+ColumnType = Literal["number", "category", "datetime"]
+
+
+class ReadOptions(Request):
+    """Whatever is left null is found from the file."""
+
+    format: Literal["csv", "parquet"] | None = None
+    delimiter: str | None = Field(None, pattern=r"^[\t -!#-~]$")
+    decimal: Literal[".", ","] | None = None
+    header: bool | None = None
+    encoding: str | None = Field(None, pattern=r"^[\w -]{1,40}$")
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            "a".encode(encoding or "utf-8")
+        except (LookupError, UnicodeError):
+            raise ValueError("not a known text encoding; try 'utf-8', 'utf-16' or 'cp1252'") from None
+        return encoding
+
+
+class Cell(BaseModel):
+    row: int = Field(description="Counted from 1, without the header.")
+    value: str
+
+
+class Column(BaseModel):
+    name: str
+    type: ColumnType
+    missing: int
+    distinct: int | None = Field(description="Null where there are too many to count.")
+    values: list[str] | None = Field(description="The distinct values, where there are few.")
+    whole: bool = Field(description="Whether it holds whole numbers only.")
+    min: float | None
+    max: float | None
+    stray: Cell | None = Field(description="The first cell that keeps it from being used as numbers.")
+
+
+class Dataset(BaseModel):
+    id: str
+    name: str | None
+    status: Literal["uploading", "ingesting", "ready", "failed"]
+    rows: int | None
+    columns: list[Column]
+    read_as: ReadOptions
+    warnings: list[Notice]
+    error: Notice | None
+    created_at: datetime
+    expires_at: datetime | None
+
+    @property
+    def ended(self) -> bool:
+        return self.status in ("ready", "failed")

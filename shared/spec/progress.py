@@ -1,0 +1,80 @@
+"""What the service says of a job while it runs and after."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from thalweg.shared.spec.base import Notice
+from thalweg.shared.spec.job import JobSpec
+
+JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Metrics = dict[str, float | dict[str, float]]
+
+
+class Point(BaseModel):
+    step: int = Field(description="A round; 0 is before any update.")
+    epoch: float = Field(description="Passes over the rows.")
+    loss: float = Field(description="The objective.")
+    estimated: bool = Field(description="Whether `loss` comes from a batch of the rows.")
+    gradient_norm: float
+    step_size: float = Field(description="How far the parameter that moved most moved.")
+    learning_rate: float | None
+    seconds: float
+    parameters: dict[str, float] | None = Field(description="For a model of up to 16 coefficients.")
+
+
+class History(BaseModel):
+    points: list[Point]
+    next: int = Field(description="Pass as `after` to get the points that follow.")
+    done: bool = Field(description="The job has ended, and no point follows.")
+
+
+class Progress(BaseModel):
+    step: int
+    epoch: float
+    loss: float
+    rows_per_second: float | None
+    eta_seconds: float | None
+    workers: int
+
+
+class Transfer(BaseModel):
+    """What a warm start did with each coefficient, by name."""
+
+    parent: str
+    carried: list[str]
+    added: list[str]
+    dropped: list[str]
+
+
+class Job(BaseModel):
+    id: str
+    name: str | None
+    status: JobStatus
+    spec: JobSpec = Field(description="With every `auto` resolved, once the job has run.")
+    progress: Progress | None
+    stop_reason: str | None
+    warnings: list[Notice]
+    error: Notice | None
+    model: str | None
+    metrics: Metrics | None
+    transfer: Transfer | None
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ("queued", "running")
+
+
+class Worker(BaseModel):
+    id: str
+    host: str
+    pid: int
+    threads: int
+    activity: Literal["idle", "ingest", "fit", "assist"]
+    subject: str | None = Field(description="The dataset or job that it works on.")
+    created_at: datetime
+    seen_at: datetime

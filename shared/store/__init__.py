@@ -1,0 +1,1 @@
+"""All that outlives a process: database rows, blobs and the queue."""

@@ -1,0 +1,38 @@
+"""How much there is of everything, for metrics."""
+
+from typing import get_args
+
+import sqlalchemy as sa
+
+from thalweg.shared.spec.dataset import Dataset
+from thalweg.shared.spec.progress import Job, Worker
+from thalweg.shared.store.database import Now
+from thalweg.shared.store.stores import Store
+from thalweg.shared.store.tables import datasets, jobs, workers
+from thalweg.shared.store.workers import is_alive
+
+
+def counts(store: Store) -> dict[str, tuple[str, dict[str, int]]]:
+    """By table: the column that its rows are counted by, and the count for each of its values."""
+    found = {}
+    groups = [
+        (jobs.c.status, Job, sa.true()),
+        (datasets.c.status, Dataset, sa.true()),
+        (workers.c.activity, Worker, is_alive(store)),
+    ]
+    with store.database.reading() as connection:
+        for column, reply, condition in groups:
+            zeros = dict.fromkeys(get_args(reply.model_fields[column.name].annotation), 0)  # type: ignore[attr-defined]
+            counted = connection.execute(sa.select(column, sa.func.count()).where(condition).group_by(column))
+            found[column.table.name] = column.name, zeros | {value: count for value, count in counted}  # noqa: C416
+    return found
+
+
+def longest_wait(store: Store) -> float:
+    with store.database.reading() as connection:
+        return (
+            connection.scalar(
+                sa.select(Now() - sa.func.min(jobs.c.created_at)).where(jobs.c.status == "queued")
+            )
+            or 0.0
+        )

@@ -1,0 +1,151 @@
+"""The schema. Times are seconds since 1970 by the database's clock; `folder`s are blobs' (see blobs.py)."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Integer,
+    MetaData,
+    SmallInteger,
+    Table,
+    Text,
+)
+
+metadata = MetaData(naming_convention={"ix": "ix_%(column_0_label)s"})
+Document = JSON(none_as_null=True)
+
+installation = Table("installation", metadata, Column("id", Text, primary_key=True))
+
+datasets = Table(
+    "datasets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text),
+    Column("status", Text, nullable=False),
+    Column("read_as", Document, nullable=False),
+    Column("folder", Text),
+    Column("parts", Integer),
+    Column("rows", BigInteger),
+    Column("columns", Document, nullable=False),
+    Column("warnings", Document, nullable=False),
+    Column("error", Document),
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double, index=True),
+)
+
+uploads = Table(
+    "uploads",
+    metadata,
+    Column("dataset", ForeignKey(datasets.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("path", Text, primary_key=True),
+    Column("folder", Text, nullable=False),
+)
+
+# What can be made again from a dataset: surveys and shards, by a hash of all that shapes them.
+derived = Table(
+    "derived",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("dataset", ForeignKey(datasets.c.id, ondelete="CASCADE"), nullable=False, index=True),
+    Column("folder", Text, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("used_at", Double, nullable=False),
+)
+
+# A job outlives its dataset and its parent, and a model outlives its job: no foreign keys.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text),
+    Column("status", Text, nullable=False, index=True),
+    Column("dataset", Text, nullable=False),
+    Column("parent", Text),
+    Column("written", Document, nullable=False),
+    Column("spec", Document, nullable=False),
+    Column("idempotency_key", Text, index=True, unique=True),
+    Column("fingerprint", Text),
+    Column("last_step", Integer, nullable=False),
+    Column("progress", Document),
+    Column("folder", Text),  # of the checkpoint
+    Column("stop_reason", Text),
+    Column("warnings", Document, nullable=False),
+    Column("error", Document),
+    Column("model", Text),
+    Column("metrics", Document),
+    Column("transfer", Document),
+    Column("created_at", Double, nullable=False),
+    Column("started_at", Double),
+    Column("finished_at", Double),
+)
+
+history = Table(
+    "history",
+    metadata,
+    Column("job", ForeignKey(jobs.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("step", Integer, primary_key=True),
+    Column("loss", Double, nullable=False),
+    Column("point", Document, nullable=False),
+)
+
+# The lowest and highest loss in each run of 4^level steps, so that an overview reads few rows.
+spans = Table(
+    "spans",
+    metadata,
+    Column("job", ForeignKey(jobs.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("level", SmallInteger, primary_key=True),
+    Column("place", Integer, primary_key=True),
+    Column("low", Double, nullable=False),
+    Column("low_step", Integer, nullable=False),
+    Column("high", Double, nullable=False),
+    Column("high_step", Integer, nullable=False),
+)
+
+models = Table(
+    "models",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text),
+    Column("job", Text, nullable=False),
+    Column("parent", Text),
+    Column("folder", Text, nullable=False),
+    Column("spec", Document, nullable=False),
+    Column("classes", Document),
+    Column("rows", BigInteger, nullable=False),
+    Column("metrics", Document, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+# Unfinished work. A row goes in the transaction that ends its subject.
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("subject", Text, nullable=False, index=True, unique=True),
+    Column("dataset", ForeignKey(datasets.c.id), nullable=False, index=True),
+    Column("priority", SmallInteger, nullable=False),
+    Column("attempt", Integer, nullable=False),
+    Column("deaths", Integer, nullable=False),
+    Column("worker", Text),
+    Column("claimed_at", Double),
+    Column("lease_until", Double),
+    Column("cancelling", Boolean, nullable=False),
+    Column("wants_help", Boolean, nullable=False),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("host", Text, nullable=False),
+    Column("pid", Integer, nullable=False),
+    Column("threads", Integer, nullable=False),
+    Column("activity", Text, nullable=False),
+    Column("subject", Text),
+    Column("created_at", Double, nullable=False),
+    Column("seen_at", Double, nullable=False),
+)

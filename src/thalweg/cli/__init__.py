@@ -1,0 +1,28 @@
+"""The `thalweg` command. Commands import what they need when they run, so that it starts at once."""
+
+import sys
+
+import typer
+
+from thalweg.cli import demo, fitting, listing, serving
+from thalweg.cli.output import printable
+from thalweg.shared.errors import ThalwegError
+
+app = typer.Typer(
+    help="Fit models to large tables, on one machine or many.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for commands in (demo, fitting, listing, serving):
+    app.add_typer(commands.app)
+
+_WRONG_CALLS = {"bad_setting", "invalid_request", "no_such_file", "token_required"}
+
+
+def main() -> None:
+    try:
+        app(prog_name="thalweg")
+    except ThalwegError as error:
+        print(f"Error: {printable(error.message)}", file=sys.stderr)
+        sys.exit(2 if error.code in _WRONG_CALLS else 1)

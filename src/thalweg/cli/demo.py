@@ -1,0 +1,60 @@
+"""`thalweg demo`: a fit and a warm start on the Palmer penguins."""
+
+import contextlib
+import csv
+import signal
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from thalweg.cli.fitting import follow
+from thalweg.cli.options import Home, connect
+from thalweg.cli.serving import DEFAULT_PORT
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    exit: Annotated[bool, Option("--exit", help="Stop when the results are printed.")] = False,
+    home: Home = None,
+) -> None:
+    """Serve, fit the Palmer penguins, and warm-start from that model."""
+    with (files("thalweg") / "demo" / "penguins.csv").open() as file:
+        penguins = list(csv.DictReader(file))
+    print("Palmer penguins (Gorman, Williams and Fraser; Horst, Hill and Gorman; CC0).")
+    print("The first start after an install compiles the kernels, which takes some seconds.\n")
+    with _serving(home, wants_default_port=not exit), connect(home) as client:
+        print("1. Body mass from species, sex and flipper length, in the seasons 2007 and 2008\n")
+        early = [penguin for penguin in penguins if penguin["year"] != "2009"]
+        features = ["species", "sex", "flipper_length_mm"]
+        first = client.submit(early, name="penguins", target="body_mass_g", features=features)
+        follow(client, first)
+        print("\n2. A warm start from that model, with the season 2009 and two more columns\n")
+        features += ["bill_length_mm", "bill_depth_mm"]
+        follow(client, client.submit(penguins, name="penguins", warm_start=first.model, features=features))
+        print(f"\nThe service and its API reference: {client.url}/", flush=True)
+        if not exit:
+            print("Ctrl-C stops it.", flush=True)
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.pause()
+
+
+@contextlib.contextmanager
+def _serving(home: Path | None, wants_default_port: bool) -> Iterator[None]:
+    """Start the embedded service on the usual port if that is free. Otherwise the client takes any."""
+    from thalweg.client.embedded import Embedded
+    from thalweg.shared.errors import Unavailable
+    from thalweg.shared.settings import Settings
+
+    settings = Settings.load(home=home)
+    with contextlib.ExitStack() as stack:
+        if wants_default_port and not settings.url:
+            embedded = stack.enter_context(contextlib.closing(Embedded(settings)))
+            with contextlib.suppress(Unavailable):
+                embedded.url(DEFAULT_PORT)
+        yield

@@ -1,0 +1,81 @@
+"""Commands that list and delete what the service holds."""
+
+import json
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from itertools import islice
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from thalweg.cli.options import AsJson, Home, connect
+from thalweg.cli.output import print_table
+
+app = typer.Typer()
+Limit = Annotated[int, Option(min=1, help="How many of the newest to list.")]
+Delete = Annotated[list[str] | None, Option(metavar="ID", help="Delete this one, instead of listing.")]
+
+
+@app.command()
+def jobs(limit: Limit = 20, delete: Delete = None, as_json: AsJson = False, home: Home = None) -> None:
+    """List or delete jobs."""
+    with connect(home) as client:
+        for id in delete or []:
+            client.job(id).delete()
+        if not delete:
+            columns = {
+                "status": lambda job: job.status,
+                "target": lambda job: job.spec.target,
+                "step": lambda job: job.progress and job.progress.step,
+                "loss": lambda job: job.progress and job.progress.loss,
+            }
+            _list((job.reply for job in client.jobs()), columns, limit, as_json)
+
+
+@app.command()
+def models(limit: Limit = 20, delete: Delete = None, as_json: AsJson = False, home: Home = None) -> None:
+    """List or delete models."""
+    with connect(home) as client:
+        for id in delete or []:
+            client.model(id).delete()
+        if not delete:
+            columns = {
+                "target": lambda model: model.spec.target,
+                "rows": lambda model: model.rows,
+                "loss": lambda model: model.metrics["loss"],
+            }
+            _list((model.reply for model in client.models()), columns, limit, as_json)
+
+
+@app.command()
+def datasets(limit: Limit = 20, delete: Delete = None, as_json: AsJson = False, home: Home = None) -> None:
+    """List or delete datasets."""
+    with connect(home) as client:
+        for id in delete or []:
+            client.delete_dataset(id)
+        if not delete:
+            columns = {
+                "status": lambda dataset: dataset.status,
+                "rows": lambda dataset: dataset.rows,
+                "columns": lambda dataset: len(dataset.columns),
+            }
+            _list(client.datasets(), columns, limit, as_json)
+
+
+def _list(
+    items: Iterable[Any], columns: dict[str, Callable[[Any], object]], limit: int, as_json: bool
+) -> None:
+    items = islice(items, limit)
+    if as_json:
+        print(json.dumps([item.model_dump(mode="json") for item in items], indent=2))
+        return
+    rows = (
+        [item.id, item.name, *(cell(item) for cell in columns.values()), _local(item.created_at)]
+        for item in items
+    )
+    print_table(["id", "name", *columns, "created"], rows)
+
+
+def _local(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M}"

@@ -1,0 +1,165 @@
+"""A job and a model on the service, as Python objects."""
+
+import json
+import math
+import time
+from collections.abc import Iterator
+from typing import Any, Generic, Self, TypeVar
+from urllib.parse import quote
+
+from pydantic import BaseModel
+
+from thalweg.client import tables
+from thalweg.client.connection import Connection
+from thalweg.shared.errors import Failed
+from thalweg.shared.spec import model, progress
+from thalweg.shared.spec.progress import History, Point
+
+Reply = TypeVar("Reply", bound=BaseModel)
+_LONGEST_WAIT = 30.0
+_CELLS_A_REQUEST = 500_000
+
+
+def path_of(collection: str, id: str) -> str:
+    return f"/v1/{collection}/{quote(id, safe='')}"
+
+
+class _Handle(Generic[Reply]):
+    """Has the fields of the service's last reply as attributes."""
+
+    id: str
+
+    def __init__(self, connection: Connection, collection: str, reply: Reply) -> None:
+        self._connection, self.reply = connection, reply
+        self._path = path_of(collection, self.id)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "reply"), name)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *type(self.reply).model_fields]
+
+    def delete(self) -> None:
+        self._connection.call("DELETE", self._path)
+
+
+class Model(_Handle[model.Model]):
+    def __init__(self, connection: Connection, reply: Any) -> None:
+        super().__init__(connection, "models", model.Model.model_validate(reply))
+
+    def __repr__(self) -> str:
+        return f"<Model {self.id}: {self.reply.spec.model.loss} loss for {self.reply.spec.target!r}>"
+
+    def parameters(self) -> model.Parameters:
+        return model.Parameters.model_validate(self._connection.call("GET", f"{self._path}/parameters"))
+
+    @property
+    def coefficients(self) -> dict[str, float]:
+        return self.parameters().coefficients
+
+    def predict(self, rows: Any) -> model.Predictions:
+        """For a frame, a dictionary of columns or a list of rows."""
+        first, *rest = (self._predict(batch) for batch in self._batches(rows))
+        for later in rest:
+            first.predictions += later.predictions
+            first.warnings += later.warnings
+            for label, values in (first.probabilities or {}).items():
+                values += (later.probabilities or {})[label]
+        return first
+
+    def _batches(self, rows: Any) -> Iterator[Any]:
+        if tables.is_inline(rows):
+            yield rows
+            return
+        table = tables.as_arrow(rows)
+        needed = {
+            *(self.reply.spec.features or []),
+            *table.column_names[:1],
+        }  # one at least, to count the rows
+        table = table.select(
+            [name for name in table.column_names if name in needed or name.strip() in needed]
+        )
+        size = _CELLS_A_REQUEST // max(table.num_columns, 1)
+        for start in range(0, max(len(table), 1), size):
+            yield table.slice(start, size).to_pydict()
+
+    def _predict(self, data: Any) -> model.Predictions:
+        body = json.dumps({"data": data}, default=tables.plain).encode()
+        return model.Predictions.model_validate(
+            self._connection.call("POST", f"{self._path}/predict", body=lambda: body)
+        )
+
+
+class Job(_Handle[progress.Job]):
+    def __init__(self, connection: Connection, reply: Any) -> None:
+        super().__init__(connection, "jobs", progress.Job.model_validate(reply))
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}: {self.reply.status}>"
+
+    def _update(self, method: str, suffix: str = "", **options: Any) -> Self:
+        self.reply = progress.Job.model_validate(
+            self._connection.call(method, self._path + suffix, **options)
+        )
+        return self
+
+    def refresh(self, wait: float = 0) -> Self:
+        """Ask again, waiting up to `wait` seconds for the job to end."""
+        return self._update("GET", params={"wait": min(wait, _LONGEST_WAIT)})
+
+    def wait(self, timeout: float | None = None, *, progress: bool = False) -> Self:
+        """Until the job has ended, in whatever way."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        if progress:
+            from thalweg.client.display import following
+
+            with following() as show:
+                while not self.reply.ended and time.monotonic() < deadline:
+                    show(self.reply)
+                    self.refresh(0.2)
+        while not self.reply.ended:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError(f"Job {self.id} is still {self.reply.status}.")
+            self.refresh(left)
+        return self
+
+    def result(self, timeout: float | None = None, *, progress: bool = False) -> Model:
+        """The model, once there is one. Raises `Failed` if the job fails or is cancelled."""
+        job = self.wait(timeout, progress=progress).reply
+        if job.model is None:
+            cause = (
+                (job.error.code, job.error.message)
+                if job.error
+                else ("cancelled", f"Job {job.id} was cancelled.")
+            )
+            raise Failed(*cause)
+        return Model(self._connection, self._connection.call("GET", path_of("models", job.model)))
+
+    def history(self, *, points: int | None = None) -> list[Point]:
+        """Every point so far, or an overview of at most `points` that keeps the spikes."""
+        if points:
+            return self._history(points=points).points
+        found: list[Point] = []
+        while more := self._history(after=len(found) - 1, limit=10_000).points:
+            found += more
+            if len(more) < 10_000:
+                break
+        return found
+
+    def follow(self, after: int = -1) -> Iterator[Point]:
+        """Each point as it comes, until the job has ended."""
+        done = False
+        while not done:
+            page = self._history(after=after, wait=_LONGEST_WAIT)
+            yield from page.points
+            after, done = page.next, page.done
+        self.refresh()
+
+    def _history(self, **query: float) -> History:
+        return History.model_validate(self._connection.call("GET", f"{self._path}/history", params=query))
+
+    def cancel(self) -> Self:
+        return self._update("POST", "/cancel")
+
+    def resume(self, stop: dict[str, Any] | None = None) -> Self:
+        return self._update("POST", "/resume", json={"stop": stop})

@@ -1,0 +1,76 @@
+"""The forms in which callers hold rows, as bytes to upload or as JSON."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from thalweg.shared.errors import Invalid
+
+_BYTES_A_READ = 2**20
+
+
+def is_inline(rows: Any) -> bool:
+    return isinstance(rows, dict | list)
+
+
+def is_path(rows: Any) -> bool:
+    return isinstance(rows, str | os.PathLike)
+
+
+def chunks_of(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(_BYTES_A_READ):
+            yield chunk
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    """By their place in the folder, without the markers and checksums that Spark and others leave."""
+    places = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    found = {
+        place.as_posix(): folder / place
+        for place in places
+        if not any(part.startswith(".") or (part.startswith("_") and "=" not in part) for part in place.parts)
+    }
+    if not found:
+        raise Invalid("empty_folder", f"{folder} holds no files.")
+    return found
+
+
+def as_arrow(frame: Any) -> Any:
+    import pyarrow as pa
+
+    try:
+        if type(frame).__module__.startswith("pandas"):  # an index is a column only if it has a name
+            frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
+            mixed = [name for name, kind in frame.dtypes.items() if kind == "object"]
+            return pa.Table.from_pandas(frame.astype(dict.fromkeys(mixed, "string")), preserve_index=False)
+        return pa.table(frame)
+    except (TypeError, ValueError, AttributeError, pa.ArrowException) as error:
+        kinds = "a path, a pandas or Polars frame, a dictionary of columns or a list of rows"
+        raise Invalid(
+            "bad_table", f"Cannot read a {type(frame).__name__} as rows; give {kinds}. ({error})"
+        ) from error
+
+
+def as_parquet(frame: Any) -> bytes:
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    table, sink = as_arrow(frame), pa.BufferOutputStream()
+    repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+    pyarrow.parquet.write_table(
+        table, sink, compression="none", use_dictionary=repeating, write_statistics=False
+    )
+    return bytes(sink.getvalue())
+
+
+def plain(value: Any) -> Any:
+    """For `json.dumps`: NumPy's and pandas' values, dates and decimals."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if hasattr(value, "to_list"):
+        return value.to_list()
+    if str(value) in ("<NA>", "NaT"):
+        return None
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)

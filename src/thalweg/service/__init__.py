@@ -1,0 +1,1 @@
+"""The processes behind `thalweg serve` and `thalweg worker`."""

@@ -1,0 +1,57 @@
+"""A helper's side of a round. It holds no lease and writes no state, so it may come and go."""
+
+import contextlib
+import time
+from collections.abc import Callable
+
+import redis
+
+from thalweg.shared.store import tasks
+from thalweg.shared.store.stores import Store
+from thalweg.worker.exchange import LEAD, Exchange
+from thalweg.worker.lease import Interrupted, Lease
+from thalweg.worker.work import ANY_WORK, Threads, Tree
+
+_LOOK_AROUND_SECONDS = 0.4
+_GREET_SECONDS = 1.0
+
+
+def assist(store: Store, lead: Lease, threads: Threads, server: redis.Redis, worker: str) -> None:
+    """Help until the lead is done or replaced, or other work waits."""
+    exchange, free = Exchange(server, lead.claim, worker), {"threads": threads.count}
+    check = _watching(store, lead, worker)
+    greeted_at = 0.0
+    try:
+        while True:
+            check()
+            # Again and again while idle, as Redis or the lead may have forgotten us.
+            if time.monotonic() > greeted_at + _GREET_SECONDS:
+                exchange.send({LEAD: free})
+                greeted_at = time.monotonic()
+            for message in exchange.receive(wait_seconds=0.2):
+                if message.get("done"):
+                    return
+                tree = Tree(ANY_WORK.validate_python(message["work"]))
+                threads.run(tree, range(*message["units"]), check)
+                nodes = [[*node, result] for node, result in tree.nodes.items()]
+                exchange.send({LEAD: free | {"round": message["round"], "nodes": nodes}})
+                greeted_at = time.monotonic()
+    except (Interrupted, tasks.LeaseLost):
+        return
+    finally:
+        with contextlib.suppress(redis.RedisError):
+            exchange.send({LEAD: {}})
+
+
+def _watching(store: Store, lead: Lease, worker: str) -> Callable[[], None]:
+    looked_at = time.monotonic()
+
+    def check() -> None:
+        nonlocal looked_at
+        lead.check()
+        if time.monotonic() > looked_at + _LOOK_AROUND_SECONDS:
+            looked_at = time.monotonic()
+            if tasks.is_cancelling(store, lead.claim) or tasks.is_work_waiting(store, worker):
+                raise Interrupted
+
+    return check

@@ -1,0 +1,48 @@
+"""Messages between a job's lead and its helpers, over Redis lists. Any of them may be lost."""
+
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from thalweg.shared.records import pack, unpack
+from thalweg.shared.store.tasks import Claim
+
+LEAD = "lead"
+_KEPT_SECONDS = 60
+_MOST_WAITING = 4096
+
+
+def connect(url: str) -> redis.Redis:
+    # No retries: the lead can do everything itself sooner than Redis comes back.
+    return redis.Redis.from_url(
+        url, socket_connect_timeout=0.5, socket_timeout=2, retry=Retry(NoBackoff(), 0)
+    )
+
+
+class Exchange:
+    """Keys carry the lead's attempt, so that nothing reaches or comes from a lead that was replaced."""
+
+    def __init__(self, server: redis.Redis, lead: Claim, me: str) -> None:
+        self.server, self.me = server, me
+        self._prefix = f"thalweg:{lead.name}:"
+
+    def send(self, messages: dict[str, dict[str, Any]]) -> None:
+        """One message to each receiver."""
+        batch = self.server.pipeline(transaction=False)
+        for receiver, message in messages.items():
+            inbox = self._prefix + receiver
+            batch.rpush(inbox, pack(message | {"from": self.me}))
+            batch.ltrim(inbox, -_MOST_WAITING, -1).expire(inbox, _KEPT_SECONDS)
+        batch.execute()
+
+    def receive(self, wait_seconds: float = 0) -> list[dict[str, Any]]:
+        """Redis looks at time-outs ten times a second, so a wait that gets nothing may last 0.1 s longer."""
+        inbox = self._prefix + self.me
+        found: Any
+        if wait_seconds:
+            found = (self.server.blpop([inbox], max(wait_seconds, 0.01)) or [])[1:]  # type: ignore[index]
+        else:
+            found = self.server.lpop(inbox, _MOST_WAITING)
+        return [unpack(message) for message in found or []]

@@ -1,0 +1,28 @@
+"""The task that turns uploaded files into a table."""
+
+from collections.abc import Iterator
+
+from thalweg.shared.data.sources import FileSource
+from thalweg.shared.data.table import ingest
+from thalweg.shared.store import datasets, tasks
+from thalweg.shared.store.stores import Store
+from thalweg.worker.lease import Lease
+
+
+def ingest_dataset(store: Store, lease: Lease) -> None:
+    claim = lease.claim
+    options = datasets.get(store, claim.subject).read_as
+    with store.database.reading() as connection:
+        files = datasets.files_of(connection, claim.subject)
+
+    def sources() -> Iterator[FileSource]:
+        for place, folder in files:
+            yield FileSource(store.blobs.path(f"{folder}/file"), options, place)
+
+    with store.filling("table", claim.id) as folder:
+        ingested = ingest(sources, store.blobs, folder, store.settings.threads, lease.check)
+        with tasks.fenced(store, claim) as connection:
+            tasks.end(connection, "ingest", claim.subject, "ready", **ingested.fields())
+            uploads = datasets.drop_uploads(connection, claim.subject)
+    store.queue.wake()  # for a second job that waits on it; this worker takes the first
+    store.discard(uploads)

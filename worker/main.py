@@ -1,0 +1,82 @@
+"""Starts a worker: Celery's solo pool, since the kernels' threads and Arrow do not survive a fork."""
+
+import contextlib
+import fcntl
+import gc
+import os
+import threading
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from celery import signals
+from celery.exceptions import SecurityWarning
+from threadpoolctl import threadpool_limits
+
+from thalweg.shared.errors import StorageFull, Unavailable
+from thalweg.shared.logs import log
+from thalweg.shared.settings import Settings
+from thalweg.shared.store import tasks
+from thalweg.shared.store.queue import WAKE
+from thalweg.shared.store.reconciler import beat_seconds, reconcile
+from thalweg.shared.store.stores import Store
+
+if TYPE_CHECKING:
+    from thalweg.worker.slot import Slot
+
+_HAND_BACK_SECONDS = 8
+
+
+def run_worker(store: Store, id: str, on_beat: Callable[[], object] = lambda: None) -> None:
+    slot = _load_slot(store.settings)(store, id)
+    threadpool_limits(1)  # BLAS rounds differently on more threads, and ours already fill the cores
+    gc.freeze()
+    app = store.queue.app
+
+    def wake() -> None:
+        slot.work()
+
+    app.task(wake, name=WAKE, shared=False)
+    warnings.filterwarnings(
+        "ignore", category=SecurityWarning
+    )  # about root and pickle, and we accept only JSON
+    signals.setup_logging.connect(lambda **_: None, weak=False)
+    signals.worker_shutting_down.connect(lambda **_: slot.stop(), weak=False)
+    threading.Thread(target=reconcile, args=(store, slot.stopping), daemon=True).start()
+    beating = threading.Thread(target=_keep_beating, args=(slot, on_beat), daemon=True)
+    beating.start()
+    log.info("worker_started", worker=id, threads=store.settings.threads)
+    quiet = {"quiet": True, "without_gossip": True, "without_mingle": True, "without_heartbeat": True}
+    try:
+        app.Worker(pool_cls="solo", concurrency=1, hostname=id, **quiet).start()
+    except Exception:
+        log.exception("celery_failed")
+    slot.stop()
+    beating.join()  # it ends the process
+
+
+def _load_slot(settings: Settings) -> type["Slot"]:
+    """Importing compiles the kernels, once per install. One worker does it while the others wait."""
+    import numba  # noqa: F401 (slow to import, so outside the lock)
+
+    with settings.in_home("compile.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        from thalweg.worker.slot import Slot
+    return Slot
+
+
+def _keep_beating(slot: "Slot", on_beat: Callable[[], object]) -> None:
+    while not slot.stopping.is_set():
+        on_beat()
+        try:
+            slot.beat()
+        except (Unavailable, StorageFull) as error:
+            log.warning("outage", cause=repr(error.__cause__))
+        except Exception:
+            log.exception("beat_failed")
+        slot.stopping.wait(beat_seconds(slot.store))
+    # Celery would take seconds more to notice, or for ever while its broker is down.
+    slot.busy.acquire(timeout=_HAND_BACK_SECONDS)
+    with contextlib.suppress(Exception):
+        tasks.release_worker(slot.store, slot.id, died=False)
+    os._exit(0)
