@@ -37,9 +37,7 @@ async def upload_dataset(request: Request, store: Stored, new: Annotated[NewData
 
 
 @router.put("/{id}/parts/{path:path}", status_code=204, openapi_extra=uploads.BODY)
-async def upload_part(
-    request: Request, store: Stored, id: str, path: Annotated[Name, Path(min_length=1)]
-) -> None:
+async def upload_part(request: Request, store: Stored, id: str, path: Annotated[Name, Path(min_length=1)]) -> None:
     """Add or replace one file. Folders in `path` that are named `key=value` become columns."""
     datasets.require_open(await run_in_threadpool(datasets.get, store, id))
     await uploads.store_upload(request, store, lambda upload, _: datasets.put_part(store, id, path, upload))
@@ -58,9 +56,7 @@ def list_datasets(store: Stored, paging: PagingQuery) -> Page[Dataset]:
 
 @router.get("/{id}")
 async def get_dataset(request: Request, store: Stored, id: str, waiting: WaitingQuery) -> Dataset:
-    return await wait_for(
-        request, lambda: datasets.get(store, id), lambda dataset: dataset.ended, waiting.wait
-    )
+    return await wait_for(request, lambda: datasets.get(store, id), lambda dataset: dataset.ended, waiting.wait)
 
 
 @router.delete("/{id}", status_code=204)

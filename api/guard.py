@@ -60,9 +60,7 @@ class Guard:
             scheme, _, token = headers.get("authorization", "").partition(" ")
             expected = self.settings.token.get_secret_value().encode()
             if scheme.lower() != "bearer" or not secrets.compare_digest(token.encode("latin-1"), expected):
-                message = (
-                    "Send the service's token as `Authorization: Bearer ...`; the client takes THALWEG_TOKEN."
-                )
+                message = "Send the service's token as `Authorization: Bearer ...`; the client takes THALWEG_TOKEN."
                 return problem(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
             return None
         # Without a token, these two keep a web page from driving the service through its user's browser.
@@ -71,9 +69,7 @@ class Guard:
         except ValueError:
             is_local = False
         if not is_local:
-            return problem(
-                403, "foreign_host", "Without THALWEG_TOKEN, the service answers only as localhost."
-            )
+            return problem(403, "foreign_host", "Without THALWEG_TOKEN, the service answers only as localhost.")
         if headers.get("origin", f"http://{host}") != f"http://{host}":
             return problem(403, "foreign_origin", "The service takes no requests from other sites' pages.")
         return None

@@ -51,9 +51,7 @@ async def get_job(request: Request, store: Stored, id: str, waiting: WaitingQuer
 
 
 @router.get("/{id}/history")
-async def get_history(
-    request: Request, store: Stored, id: str, query: Annotated[HistoryQuery, Query()]
-) -> History:
+async def get_history(request: Request, store: Stored, id: str, query: Annotated[HistoryQuery, Query()]) -> History:
     """Ascending by step, with no gap and no step twice. `wait` ends as soon as there is a point to give."""
     read = partial(history.following, store, id, query.after, query.limit)
     if query.points:

@@ -17,10 +17,7 @@ from thalweg.shared.spec.explaining import explain
 
 MEDIA_TYPE = "application/problem+json"
 RESPONSES: dict[int | str, dict[str, Any]] = {
-    status: {
-        "description": "A problem",
-        "content": {MEDIA_TYPE: {"schema": base.Problem.model_json_schema()}},
-    }
+    status: {"description": "A problem", "content": {MEDIA_TYPE: {"schema": base.Problem.model_json_schema()}}}
     for status in ("4XX", "5XX")
 }
 
@@ -35,9 +32,7 @@ def problem(status: int, code: str, detail: str, headers: Mapping[str, str] | No
 def install(app: FastAPI) -> None:
     @app.exception_handler(ThalwegError)
     async def known(request: Request, error: ThalwegError) -> Response:
-        return problem(
-            error.status, error.code, error.message, {"Retry-After": "1"} if error.status == 503 else None
-        )
+        return problem(error.status, error.code, error.message, {"Retry-After": "1"} if error.status == 503 else None)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
@@ -49,9 +44,7 @@ def install(app: FastAPI) -> None:
         if isinstance(error.__cause__, ThalwegError):  # raised while FastAPI was reading the body
             return problem(error.__cause__.status, error.__cause__.code, error.__cause__.message)
         code = HTTPStatus(error.status_code).name.lower()
-        return problem(
-            error.status_code, code, f"{error.detail}: {request.method} {request.url.path}", error.headers
-        )
+        return problem(error.status_code, code, f"{error.detail}: {request.method} {request.url.path}", error.headers)
 
     @app.exception_handler(ClientDisconnect)
     async def broken_off(request: Request, error: ClientDisconnect) -> Response:

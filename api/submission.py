@@ -4,14 +4,14 @@ import hashlib
 
 import sqlalchemy as sa
 
-from thalweg.shared.data.model import FittedModel
+from thalweg.shared.data.model import load_model
 from thalweg.shared.data.plan import columns_of, plan_job
 from thalweg.shared.data.sources import InlineSource
 from thalweg.shared.data.table import ingest
 from thalweg.shared.errors import Conflict
 from thalweg.shared.spec.job import JobRequest, JobSpec
 from thalweg.shared.spec.progress import Job
-from thalweg.shared.store import datasets, jobs, models
+from thalweg.shared.store import datasets, jobs
 from thalweg.shared.store.stores import Store
 
 
@@ -29,13 +29,11 @@ def submit(store: Store, request: JobRequest, body: bytes, idempotency_key: str 
 
 def _accept(store: Store, request: JobRequest, idempotency: jobs.Idempotency | None) -> Job:
     spec = JobSpec.model_validate(request.model_dump(exclude_unset=True, exclude={"data"}))
-    parent = spec.warm_start and FittedModel.load(store.blobs, models.folder_of(store, spec.warm_start.model))
+    parent = load_model(store, spec.warm_start.model) if spec.warm_start else None
     if (data := request.data) is None:
         dataset = datasets.get(store, str(spec.dataset))
         if dataset.status == "uploading":
-            raise Conflict(
-                "dataset_incomplete", f"Dataset {dataset.id} is still open for parts. Complete it first."
-            )
+            raise Conflict("dataset_incomplete", f"Dataset {dataset.id} is still open for parts. Complete it first.")
         if dataset.ended:
             plan_job(spec, *columns_of(dataset), parent)
         return jobs.submit(store, spec, dataset.id, idempotency)

@@ -40,9 +40,7 @@ async def store_upload(request: Request, store: Store, name_it: Callable[[str, s
                         held, size = [], 0
             file.writelines(held)
             if not file.tell():
-                raise Invalid(
-                    "empty_file", "The file is empty. Send it as the body, or as the form field `file`."
-                )
+                raise Invalid("empty_file", "The file is empty. Send it as the body, or as the form field `file`.")
             await run_in_threadpool(writing.close)
         return await run_in_threadpool(name_it, folder, filename)
 

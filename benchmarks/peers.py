@@ -1,8 +1,6 @@
 """Logistic regression by other libraries, each at its fastest setting that reaches the optimum."""
 
 import os
-import statistics
-import time
 import warnings
 from dataclasses import dataclass
 
@@ -11,6 +9,8 @@ import scipy.sparse
 from glum import GeneralizedLinearRegressor
 from sklearn.linear_model import LogisticRegression
 from snapml import LogisticRegression as SnapLogisticRegression
+
+from benchmarks.timing import timed
 
 MOST_GAP = 1e-5
 CORES = len(os.sched_getaffinity(0))
@@ -36,9 +36,7 @@ class Problem:
 
 
 def scikit_learn(problem, solver, tolerance):
-    return LogisticRegression(
-        C=1 / (problem.l2 * len(problem.y)), solver=solver, tol=tolerance, max_iter=1000
-    )
+    return LogisticRegression(C=1 / (problem.l2 * len(problem.y)), solver=solver, tol=tolerance, max_iter=1000)
 
 
 def glum(problem, solver, tolerance):
@@ -60,16 +58,6 @@ class Contender:
     x: object
     seconds: float
     gap: float
-
-
-def timed(function):
-    began = time.perf_counter()
-    result = function()
-    return time.perf_counter() - began, result
-
-
-def median_seconds(function, repeats=3):
-    return statistics.median(timed(function)[0] for _ in range(repeats))
 
 
 def tune(problem, optimum, candidates):

@@ -3,11 +3,15 @@
 import statistics
 
 import numpy as np
+import pandas as pd
 import polars as pl
+import scipy.sparse
 import tabmat
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks import data, peers
-from benchmarks.peers import MOST_GAP, Problem, glum, scikit_learn, snap_ml, timed
+from benchmarks.peers import MOST_GAP, Problem, glum, scikit_learn, snap_ml
+from benchmarks.timing import timed
 from tests.deployments import Service
 
 _TURNS = 5
@@ -36,9 +40,7 @@ def dense(folder):
     by_row, by_column = np.ascontiguousarray(x, np.float32), np.asfortranarray(x, np.float32)
     forms = [("float32", by_row), ("float32 by column", by_column), ("float64", np.ascontiguousarray(x))]
     candidates = [
-        (scikit_learn, solver, *form)
-        for solver in ("newton-cholesky", "lbfgs", "newton-cg")
-        for form in forms
+        (scikit_learn, solver, *form) for solver in ("newton-cholesky", "lbfgs", "newton-cg") for form in forms
     ]
     candidates += [(glum, "irls-ls", *form) for form in forms] + [(glum, "lbfgs", *forms[2])]
     candidates += [(snap_ml, "dual", *forms[0]), (snap_ml, "primal", *forms[1])]
@@ -52,10 +54,7 @@ def dense(folder):
         print(f"  Thalweg's first fit, from the Parquet file: {seconds:.2f} s")
 
         def gap_of(named):
-            return (
-                problem.value(named["(intercept)"], [named[f"x{place}"] for place in range(100)]) / optimum
-                - 1
-            )
+            return problem.value(named["(intercept)"], [named[f"x{place}"] for place in range(100)]) / optimum - 1
 
         compare(
             "Dense 2M x 100, shards built",
@@ -102,21 +101,13 @@ def flights(folder):
     forms = {name: encode(numbers, codes) for name, encode in encoders.items()}
     problem = Problem(forms["CSR float64"], y, l2=1e-5)
     optimum = problem.optimum()
-    tried = [
-        (snap_ml, "dual", "CSR float32"),
-        (snap_ml, "primal", "CSC float32"),
-        (glum, "irls-ls", "categorical"),
-    ]
+    tried = [(snap_ml, "dual", "CSR float32"), (snap_ml, "primal", "CSC float32"), (glum, "irls-ls", "categorical")]
     tried += [(glum, "lbfgs", "categorical")]
     tried += [
-        (scikit_learn, solver, form)
-        for solver in ("newton-cg", "lbfgs")
-        for form in ("CSR float32", "CSR float64")
+        (scikit_learn, solver, form) for solver in ("newton-cg", "lbfgs") for form in ("CSR float32", "CSR float64")
     ]
     tried += [(scikit_learn, "newton-cholesky", "CSR float64")]
-    best = peers.tune(
-        problem, optimum, [(library, solver, form, forms[form]) for library, solver, form in tried]
-    )
+    best = peers.tune(problem, optimum, [(library, solver, form, forms[form]) for library, solver, form in tried])
     print(f"  fastest: {best.name}")
     encode = next(encoders[name] for name, form in forms.items() if form is best.x)
 
@@ -124,28 +115,27 @@ def flights(folder):
         numbers, codes, _, y, _ = read_flights(path)
         return best.make().fit(encode(numbers, codes), y)
 
+    def peer_as_usually_written():
+        table = pd.read_csv(path, engine="pyarrow")
+        blocks = [
+            StandardScaler().fit_transform(table[data.FLIGHT_NUMBERS]),
+            OneHotEncoder(dtype=best.x.dtype).fit_transform(table[data.FLIGHT_CATEGORIES]),
+        ]
+        return best.make().fit(scipy.sparse.hstack(blocks, "csr", best.x.dtype), table["late"].to_numpy())
+
     def gap_of(named):
         slopes = np.array([named[name] for name in data.FLIGHT_NUMBERS])
-        weights = [
-            *slopes * spreads,
-            *(named[f"{name}={level}"] for name, known in levels.items() for level in known),
-        ]
+        weights = [*slopes * spreads, *(named[f"{name}={level}"] for name, known in levels.items() for level in known)]
         return problem.value(named["(intercept)"] + slopes @ means, weights) / optimum - 1
 
     with Service(folder) as service:
-        job = {
-            "target": "late",
-            "categorical": ["month", "hour"],
-            "model": {"l2": problem.l2},
-            "progress": False,
+        job = {"target": "late", "categorical": ["month", "hour"], "model": {"l2": problem.l2}, "progress": False}
+        readers = {
+            "pandas and scikit-learn's encoders": peer_as_usually_written,
+            "Polars and a hand-built matrix": peer_from_file,
         }
-        compare(
-            "Flights 3.3M, from the CSV file",
-            5,
-            lambda: service.client.fit(path, **job),
-            peer_from_file,
-            gap_of,
-        )
+        for name, peer in readers.items():
+            compare(f"Flights 3.3M from CSV, peer on {name}", 5, lambda: service.client.fit(path, **job), peer, gap_of)
         dataset = next(service.client.datasets())
         compare(
             "Flights 3.3M, shards built",
@@ -159,9 +149,7 @@ def flights(folder):
 def small(folder):
     with Service(folder) as service:
         tables = [data.frame_of(*data.dense(1000, 10, seed)).to_dict(as_series=False) for seed in range(51)]
-        seconds = [
-            timed(lambda rows=rows: service.client.submit(rows, target="y").result())[0] for rows in tables
-        ]
+        seconds = [timed(lambda rows=rows: service.client.submit(rows, target="y").result())[0] for rows in tables]
     print(
         f"1,000 rows inline, submit to result: median {statistics.median(seconds):.3f} s, slowest {max(seconds):.3f} s (goal 0.1 s)\n"
     )

@@ -41,6 +41,5 @@ def unpack(packed: bytes) -> Any:
     """The packed value, with dictionaries where it had records."""
     arrays = safetensors.numpy.load(packed)
     return json.loads(
-        arrays[_DOCUMENT].tobytes(),
-        object_hook=lambda item: arrays[item["\0array"]] if "\0array" in item else item,
+        arrays[_DOCUMENT].tobytes(), object_hook=lambda item: arrays[item["\0array"]] if "\0array" in item else item
     )

@@ -68,12 +68,7 @@ class Process:
     def start(self):
         with self.log.open("ab") as log:
             self.popen = subprocess.Popen(
-                self.command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-                **self.options,
+                self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True, **self.options
             )
         self.pid = self.popen.pid
         until(lambda: self.popen.poll() is not None or self.ready(), 120, self.command)
@@ -126,18 +121,13 @@ class Service(contextlib.ExitStack):
         token = settings.get("token")
         self.client = self.enter_context(Client(self.url, token=token))
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self.http = self.enter_context(
-            httpx.Client(base_url=self.url, headers=headers, timeout=90, trust_env=False)
-        )
+        self.http = self.enter_context(httpx.Client(base_url=self.url, headers=headers, timeout=90, trust_env=False))
         self.workers = []
         self.await_workers(workers)
 
     def run(self, name, command, home, ready=lambda: True, **settings):
         process = Process(
-            command,
-            self.folder / f"{name}.log",
-            environment(**self.settings | {"home": home} | settings),
-            ready,
+            command, self.folder / f"{name}.log", environment(**self.settings | {"home": home} | settings), ready
         )
         self.callback(process.kill)
         return process
@@ -151,10 +141,7 @@ class Service(contextlib.ExitStack):
             added.append(self.run(name, [*THALWEG, "worker", "--threads", threads], home))
             self.workers.append(added[-1])
         if wait:
-            until(
-                lambda: {worker.pid for worker in added} <= {worker.pid for worker in self.client.workers()},
-                120,
-            )
+            until(lambda: {worker.pid for worker in added} <= {worker.pid for worker in self.client.workers()}, 120)
         return added
 
     def await_workers(self, count):
@@ -162,15 +149,11 @@ class Service(contextlib.ExitStack):
 
     def pids(self, activity, subject):
         return [
-            worker.pid
-            for worker in self.client.workers()
-            if (worker.activity, worker.subject) == (activity, subject)
+            worker.pid for worker in self.client.workers() if (worker.activity, worker.subject) == (activity, subject)
         ]
 
     def own_settings(self):
-        return Settings(
-            home=self.home, **{name: value for name, value in self.settings.items() if name.islower()}
-        )
+        return Settings(home=self.home, **{name: value for name, value in self.settings.items() if name.islower()})
 
 
 def postgresql_program(name):
@@ -192,38 +175,13 @@ class PostgreSQL(contextlib.ExitStack):
         (folder / "password").write_text(password)
         if account:
             shutil.chown(folder, "postgres")
-        options = [
-            "-U",
-            user,
-            "-A",
-            "scram-sha-256",
-            "--pwfile",
-            folder / "password",
-            "-E",
-            "UTF8",
-            "--no-sync",
-        ]
+        options = ["-U", user, "-A", "scram-sha-256", "--pwfile", folder / "password", "-E", "UTF8", "--no-sync"]
         options = [postgresql_program("initdb"), "-D", folder / "data", *options]
-        subprocess.run(
-            options, check=True, capture_output=True, cwd=folder, env=environment(LC_ALL="C"), **account
-        )
+        subprocess.run(options, check=True, capture_output=True, cwd=folder, env=environment(LC_ALL="C"), **account)
         self.port = port or free_port()
         self._server = f"postgresql://{user}:{password}@127.0.0.1:{self.port}"
-        command = [
-            postgresql_program("postgres"),
-            "-D",
-            folder / "data",
-            "-h",
-            "127.0.0.1",
-            "-p",
-            self.port,
-            "-k",
-            "",
-        ]
-        self._lock_file = folder / "data" / "postmaster.pid"
-        self.process = Process(
-            command, folder / "log", ready=lambda: self._execute("SELECT 1"), cwd=folder, **account
-        )
+        command = [postgresql_program("postgres"), "-D", folder / "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        self.process = Process(command, folder / "log", ready=lambda: self._execute("SELECT 1"), cwd=folder, **account)
         self.callback(self._stop)
         self._databases = 0
 
@@ -289,18 +247,11 @@ class Cluster(Service):
         Path(folder).mkdir(parents=True, exist_ok=True)
         self.postgresql, self.redis = postgresql, Redis(folder)
         storage = (
-            {"storage_url": s3.new_bucket(), **s3.variables}
-            if s3
-            else {"storage_url": str(Path(folder) / "blobs")}
+            {"storage_url": s3.new_bucket(), **s3.variables} if s3 else {"storage_url": str(Path(folder) / "blobs")}
         )
         try:
             super().__init__(
-                folder,
-                0,
-                database_url=postgresql.new_database(),
-                broker_url=self.redis.url,
-                **storage,
-                **settings,
+                folder, 0, database_url=postgresql.new_database(), broker_url=self.redis.url, **storage, **settings
             )
         finally:
             self.push(self.redis)

@@ -2,10 +2,12 @@
 
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Callable
 
 import redis
 
+from thalweg.shared.logs import log
 from thalweg.shared.store import tasks
 from thalweg.shared.store.stores import Store
 from thalweg.worker.exchange import LEAD, Exchange
@@ -20,7 +22,7 @@ def assist(store: Store, lead: Lease, threads: Threads, server: redis.Redis, wor
     """Help until the lead is done or replaced, or other work waits."""
     exchange, free = Exchange(server, lead.claim, worker), {"threads": threads.count}
     check = _watching(store, lead, worker)
-    greeted_at = 0.0
+    greeted_at, shares = 0.0, Counter[str]()
     try:
         while True:
             check()
@@ -36,9 +38,11 @@ def assist(store: Store, lead: Lease, threads: Threads, server: redis.Redis, wor
                 nodes = [[*node, result] for node, result in tree.nodes.items()]
                 exchange.send({LEAD: free | {"round": message["round"], "nodes": nodes}})
                 greeted_at = time.monotonic()
+                shares[tree.work.kind] += 1
     except (Interrupted, tasks.LeaseLost):
         return
     finally:
+        log.info("helped", shares=shares)
         with contextlib.suppress(redis.RedisError):
             exchange.send({LEAD: {}})
 

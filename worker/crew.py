@@ -72,11 +72,7 @@ class Crew:
 
     def _invite(self, work: Work[Any]) -> None:
         is_large = work.kind != "ask" and work.units >= _PARTS_WORTH_INVITING
-        if (
-            self._exchange
-            and not self._invited
-            and (is_large or self._worked_seconds > _WORTH_INVITING_SECONDS)
-        ):
+        if self._exchange and not self._invited and (is_large or self._worked_seconds > _WORTH_INVITING_SECONDS):
             tasks.renew(self.store, self.lease.claim, wants_help=True)
             self._invited = True
             self.store.queue.wake(workers.count(self.store) - 1)
@@ -87,9 +83,7 @@ class Crew:
         """Runs of units in proportion to threads, and the same ones each round, so that shards stay mapped."""
         self._listen(Tree(work), {})
         helpers = sorted(self._free)[: work.units - 1]
-        weights = list(
-            itertools.accumulate([self.threads.count, *(self._free[helper] for helper in helpers)])
-        )
+        weights = list(itertools.accumulate([self.threads.count, *(self._free[helper] for helper in helpers)]))
         cuts = [max(1, round(work.units * weight / weights[-1])) for weight in weights]
         runs = {helper: range(*ends) for helper, ends in zip(helpers, itertools.pairwise(cuts), strict=True)}
         shares = {helper: _Share(units, Tree(work), list(units)) for helper, units in runs.items() if units}

@@ -16,9 +16,7 @@ _MOST_WAITING = 4096
 
 def connect(url: str) -> redis.Redis:
     # No retries: the lead can do everything itself sooner than Redis comes back.
-    return redis.Redis.from_url(
-        url, socket_connect_timeout=0.5, socket_timeout=2, retry=Retry(NoBackoff(), 0)
-    )
+    return redis.Redis.from_url(url, socket_connect_timeout=0.5, socket_timeout=2, retry=Retry(NoBackoff(), 0))
 
 
 class Exchange:
@@ -34,7 +32,8 @@ class Exchange:
         for receiver, message in messages.items():
             inbox = self._prefix + receiver
             batch.rpush(inbox, pack(message | {"from": self.me}))
-            batch.ltrim(inbox, -_MOST_WAITING, -1).expire(inbox, _KEPT_SECONDS)
+            batch.ltrim(inbox, -_MOST_WAITING, -1)
+            batch.expire(inbox, _KEPT_SECONDS)
         batch.execute()
 
     def receive(self, wait_seconds: float = 0) -> list[dict[str, Any]]:
@@ -42,7 +41,7 @@ class Exchange:
         inbox = self._prefix + self.me
         found: Any
         if wait_seconds:
-            found = (self.server.blpop([inbox], max(wait_seconds, 0.01)) or [])[1:]  # type: ignore[index]
+            found = (self.server.blpop([inbox], max(wait_seconds, 0.01)) or [])[1:]
         else:
             found = self.server.lpop(inbox, _MOST_WAITING)
         return [unpack(message) for message in found or []]

@@ -46,13 +46,7 @@ def fit_job(crew: Crew) -> None:
         return
     except Failed as error:  # the history shows how
         with recorder.committing(final=True) as connection:
-            tasks.end(
-                connection,
-                "fit",
-                claim.subject,
-                "failed",
-                error={"code": error.code, "message": error.message},
-            )
+            tasks.end(connection, "fit", claim.subject, "failed", error={"code": error.code, "message": error.message})
         return
     finally:
         crew.dismiss()
@@ -64,9 +58,7 @@ def fit_job(crew: Crew) -> None:
         with recorder.committing(final=True) as connection:
             results = {"spec": spec, "metrics": metrics}
             about = {"name": job["name"], "job": job["id"], "parent": job["parent"], "rows": formulation.rows}
-            id = models.insert(
-                connection, folder=folder, classes=model.encoding.target.classes, **about, **results
-            )
+            id = models.insert(connection, folder=folder, classes=model.encoding.target.classes, **about, **results)
             verdict = {"stop_reason": stop_reason, "warnings": to_jsonable_python(warnings)}
             tasks.end(connection, "fit", claim.subject, "succeeded", model=id, **verdict, **results)
 
@@ -102,11 +94,7 @@ class _Fit:
         self.formulation = formulation = Formulation(self.ingredients, self.separated)
         formulation.hold_dependent(dependent_parameters(Objective(formulation.problem, self.shards)).tolist())
         self.descent = Descent(Objective(formulation.problem, self.shards), formulation.spec)
-        known = {
-            "spec": self.resolved_spec(),
-            "warnings": formulation.warnings,
-            "transfer": formulation.transfer(),
-        }
+        known = {"spec": self.resolved_spec(), "warnings": formulation.warnings, "transfer": formulation.transfer()}
         with tasks.fenced(self.crew.store, self.crew.lease.claim) as connection:
             jobs.update(connection, self.crew.lease.claim.subject, **to_jsonable_python(known))
 
@@ -124,9 +112,9 @@ class _Fit:
                 self._formulate()
                 self._reach(self.descent.start(after=self.position))
             # A replay goes at least as far as pollers have seen, whatever the clock or a new limit says.
-            if self.position.step >= published_step or self.position.state.verdict:
-                if reason := self.descent.stop_reason(self.position, self.seconds):
-                    return reason
+            caught_up = self.position.step >= published_step or self.position.state.verdict
+            if caught_up and (reason := self.descent.stop_reason(self.position, self.seconds)):
+                return reason
             self.crew.lease.check()
             self._reach(self.descent.advance(self.position))
 
@@ -161,9 +149,7 @@ class _Fit:
             eta_seconds=self.descent.remaining_seconds(position, seconds),
             workers=self.crew.size,
         )
-        self.recorder.add(
-            point, progress, Checkpoint(position=position, seconds=seconds, separated=self.separated)
-        )
+        self.recorder.add(point, progress, Checkpoint(position=position, seconds=seconds, separated=self.separated))
 
     def review(self, stop_reason: str) -> list[Notice]:
         warnings = self.formulation.warnings + self.descent.review(self.position, stop_reason)
@@ -173,10 +159,7 @@ class _Fit:
         return warnings
 
     def metrics(self) -> Metrics:
-        metrics: Metrics = {
-            "rows": self.formulation.rows,
-            **self.descent.metrics(self.position.state.at.parameters),
-        }
+        metrics: Metrics = {"rows": self.formulation.rows, **self.descent.metrics(self.position.state.at.parameters)}
         if self.ingredients.parent and not self.formulation.spec.init:
             metrics["parent"] = self.descent.metrics(self.formulation.problem.start)
         return metrics

@@ -37,9 +37,7 @@ def run_worker(store: Store, id: str, on_beat: Callable[[], object] = lambda: No
         slot.work()
 
     app.task(wake, name=WAKE, shared=False)
-    warnings.filterwarnings(
-        "ignore", category=SecurityWarning
-    )  # about root and pickle, and we accept only JSON
+    warnings.filterwarnings("ignore", category=SecurityWarning)  # about root and pickle, and we accept only JSON
     signals.setup_logging.connect(lambda **_: None, weak=False)
     signals.worker_shutting_down.connect(lambda **_: slot.stop(), weak=False)
     threading.Thread(target=reconcile, args=(store, slot.stopping), daemon=True).start()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from thalweg.shared.data.formulation import Ingredients
-from thalweg.shared.data.model import FittedModel
+from thalweg.shared.data.model import load_model
 from thalweg.shared.data.plan import columns_of, plan_job
 from thalweg.shared.data.shards import GatherShards, Layout, ScatterParts, ShardSet, key_of, shards_key
 from thalweg.shared.data.survey import Survey, SurveyParts, encoding_of
@@ -14,7 +14,7 @@ from thalweg.shared.data.table import Table
 from thalweg.shared.records import Record, pack, unpack
 from thalweg.shared.spec.dataset import Dataset
 from thalweg.shared.spec.job import JobSpec
-from thalweg.shared.store import datasets, derived, models
+from thalweg.shared.store import datasets, derived
 from thalweg.worker.crew import Crew
 
 
@@ -22,7 +22,7 @@ def prepare(crew: Crew, spec: JobSpec) -> tuple[Ingredients, ShardSet]:
     store, claim = crew.store, crew.lease.claim
     assert spec.dataset is not None
     row = datasets.row(store, spec.dataset)
-    parent = spec.warm_start and FittedModel.load(store.blobs, models.folder_of(store, spec.warm_start.model))
+    parent = load_model(store, spec.warm_start.model) if spec.warm_start else None
     plan = plan_job(spec, *columns_of(Dataset.model_validate(row)), parent)
     table = Table.model_validate(row)
 
@@ -45,9 +45,7 @@ def prepare(crew: Crew, spec: JobSpec) -> tuple[Ingredients, ShardSet]:
         pieces = store.new_folder("pieces", claim.id)
         try:
             bounds = crew.total(ScatterParts(layout=layout, pieces=pieces, table=table, encoding=encoding))
-            rows = crew.total(
-                GatherShards(layout=layout, pieces=pieces, folder=folder, bounds=np.array(bounds))
-            )
+            rows = crew.total(GatherShards(layout=layout, pieces=pieces, folder=folder, bounds=np.array(bounds)))
         finally:
             store.discard([pieces])
         shards = ShardSet(folder=folder, layout=layout, rows=rows)

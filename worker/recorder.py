@@ -81,9 +81,7 @@ class Recorder:
                 if self._points or checkpoint:
                     with self.committing(checkpoint=checkpoint):
                         pass
-                if (
-                    checkpoint
-                ):  # a large state is saved less often, to keep saving under a twentieth of the time
+                if checkpoint:  # a large state is saved less often, to keep saving under a twentieth of the time
                     due, saved = time.monotonic() + max(interval, 20 * (time.monotonic() - began)), latest
                 if tasks.is_cancelling(self.store, self.lease.claim):
                     self.lease.interrupted = True

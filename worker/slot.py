@@ -123,7 +123,7 @@ class Slot:
                 tasks.renew(self.store, lease.claim)
             except tasks.LeaseLost:
                 lease.lost = True
-        workers.report(self.store, self.id, activity, lease and lease.claim.subject)
+        workers.report(self.store, self.id, activity, lease.claim.subject if lease else None)
         if self.busy.locked():
             return
         if tasks.is_work_waiting(self.store, self.id) or (self._server and tasks.find_lead(self.store)):

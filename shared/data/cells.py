@@ -82,7 +82,7 @@ def as_times(cells: pa.Array) -> pa.Array:
 def as_floats(cells: pa.Array) -> Array:
     """Numbers or times (in days since 1970) as float64, with NaN for missing."""
     if pa.types.is_timestamp(cells.type):
-        return as_floats(cells.cast(pa.int64())) / _MICROSECONDS_A_DAY
+        return np.asarray(as_floats(cells.cast(pa.int64())) / _MICROSECONDS_A_DAY)
     return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
 

@@ -91,12 +91,10 @@ class CsvFile:
                         column_names=places,
                     ),
                     pyarrow.csv.ParseOptions(
-                        self.options.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged_row
+                        delimiter=self.options.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged_row
                     ),
                     pyarrow.csv.ConvertOptions(
-                        column_types=dict.fromkeys(places, pa.string()),
-                        null_values=[""],
-                        strings_can_be_null=True,
+                        column_types=dict.fromkeys(places, pa.string()), null_values=[""], strings_can_be_null=True
                     ),
                 )
             except pa.ArrowInvalid as error:
@@ -120,8 +118,13 @@ class _Followed(io.RawIOBase):
     def __init__(self, stream: pa.NativeFile, more: bytes) -> None:
         self.stream, self.more = stream, more
 
+    def readable(self) -> bool:
+        return True
+
     def read(self, size: int = -1) -> bytes:
         block: bytes = self.stream.read(size)
+        while len(block) < size and (rest := self.stream.read(size - len(block))):
+            block += rest
         if room := size - len(block):
             block, self.more = block + self.more[:room], self.more[room:]
         return block
@@ -134,9 +137,7 @@ class _Row:
 
 
 def _encoding_of(head: bytes) -> str:
-    whole_characters = (
-        head if len(head) < _HEAD_BYTES else head[: len(head.rstrip(bytes(range(128, 256)))) & ~1]
-    )
+    whole_characters = head if len(head) < _HEAD_BYTES else head[: len(head.rstrip(bytes(range(128, 256)))) & ~1]
     readings = charset_normalizer.from_bytes(
         whole_characters, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False
     )

@@ -17,7 +17,7 @@ INTERCEPT = "(intercept)"
 class Target(Record):
     name: str
     positive: list[str] | None = None  # folded labels of the event; None for a number
-    missing: list[str] = []  # noqa: RUF012 (pydantic copies defaults)
+    missing: list[str] = []
     classes: list[Label] | None = None
 
     def values(self, column: pa.Array) -> Array:
@@ -26,9 +26,8 @@ class Target(Record):
             return cells.as_floats(column)
         labels, places = cells.as_labels(column)
         folded = [label and label.casefold() for label in labels]
-        return np.array(
-            [np.nan if not key or key in self.missing else key in self.positive for key in folded]
-        )[places].astype(np.float64)
+        by_label = [np.nan if not key or key in self.missing else key in self.positive for key in folded]
+        return np.asarray(np.array(by_label, np.float64).take(places))
 
 
 class Number(Record):
@@ -54,16 +53,12 @@ class Number(Record):
 
     @property
     def spreads(self) -> Array:
-        return np.array(
-            [self.spread, np.sqrt(self.missing_share * (1 - self.missing_share))][: 1 + self.indicator]
-        )
+        return np.array([self.spread, np.sqrt(self.missing_share * (1 - self.missing_share))][: 1 + self.indicator])
 
     def filled(self, values: Array) -> list[Array]:
         """What each coefficient multiplies, in the data's units."""
         missing = np.isnan(values)
-        return [np.where(missing, self.fill, values) if missing.any() else values, missing][
-            : 1 + self.indicator
-        ]
+        return [np.where(missing, self.fill, values) if missing.any() else values, missing][: 1 + self.indicator]
 
 
 class Category(Record):
@@ -90,7 +85,7 @@ class Category(Record):
         """Each cell's level, or -1 for one that training did not see."""
         labels, places = cells.as_labels(column)
         known = self._places
-        return np.array([known.get(label, -1) for label in labels], np.int32).take(places)
+        return np.asarray(np.array([known.get(label, -1) for label in labels], np.int32).take(places))
 
 
 Feature = Annotated[Number | Category, Field(discriminator="kind")]
@@ -121,10 +116,7 @@ class Encoding(Record):
     @cached_property
     def names(self) -> list[str]:
         """The name of each parameter."""
-        return [
-            INTERCEPT,
-            *(name for feature in self.numbers + self.categories for name in feature.coefficients),
-        ]
+        return [INTERCEPT, *(name for feature in self.numbers + self.categories for name in feature.coefficients)]
 
     @property
     def dense(self) -> int:

@@ -42,9 +42,7 @@ class Formulation:
         self.start: Start = start_of(self.spec, self.encoding, self.parent)
         self.warnings = [*self.plan.warnings, *self.start.warnings]
         if left_out := self.plan.rows - self.rows:
-            self._warn(
-                "missing_target", f"Rows without a target are left out: {left_out:,} of {self.plan.rows:,}."
-            )
+            self._warn("missing_target", f"Rows without a target are left out: {left_out:,} of {self.plan.rows:,}.")
         self.free = ~self.start.frozen
         self.shown = np.ones(len(self.free), bool)
         self.shown[0] = self.spec.model.intercept
@@ -88,27 +86,18 @@ class Formulation:
         ridge, how = self.scale / self.rows, "a ridge of 1/rows"
         wide = [category.name for category in encoding.categories if len(category.levels) > _WIDE]
         narrow = [span for name, span in encoding.spans.items() if name not in wide]
-        unknowns = (
-            self.free[0]
-            + sum(self.free[span].sum() for span in narrow)
-            - len(encoding.categories)
-            + len(wide)
-        )
+        unknowns = self.free[0] + sum(self.free[span].sum() for span in narrow) - len(encoding.categories) + len(wide)
         splitting = self._splitting_columns()
         if separated or splitting:
             by = f" on {listing(splitting)}, which may give the target away" if splitting else ""
-            self._warn(
-                "separation", f"The classes separate{by}. To keep coefficients finite, all have {how}."
-            )
+            self._warn("separation", f"The classes separate{by}. To keep coefficients finite, all have {how}.")
         elif unknowns > self.rows:
             self._warn("few_rows", f"There are more coefficients than rows, so all have {how}.")
         else:
             if wide:
                 self._warn("ridge", f"Columns of more than {_WIDE} levels have {how}: {listing(wide)}.")
             if pure := [name for name in self._columns_with_a_pure_level() if name not in wide]:
-                self._warn(
-                    "ridge", f"Columns with a level that holds only one class have {how}: {listing(pure)}."
-                )
+                self._warn("ridge", f"Columns with a level that holds only one class have {how}: {listing(pure)}.")
             return ridge if wide or pure else 0.0, {*wide, *pure}
         return ridge, set(encoding.spans)
 
@@ -141,9 +130,7 @@ class Formulation:
 
     def _hold_references(self) -> None:
         chosen = (self.parent.reference if self.parent else {}) | self.spec.reference
-        base: slice | None = (
-            slice(0, 1) if self.spec.model.intercept else None
-        )  # what takes up a common shift
+        base: slice | None = slice(0, 1) if self.spec.model.intercept else None  # what takes up a common shift
         for category in self.encoding.features:
             if not isinstance(category, Category):
                 continue
@@ -151,9 +138,7 @@ class Formulation:
             level = label_of(chosen[category.name]) if category.name in chosen else category.levels[0]
             if level not in category.levels:
                 known = suggest(str(level), map(str, category.levels))
-                raise Invalid(
-                    "unknown_level", f"`reference`: {category.name!r} has no level {level!r}. {known}"
-                )
+                raise Invalid("unknown_level", f"`reference`: {category.name!r} has no level {level!r}. {known}")
             if category.name in self.penalized:
                 continue
             if base is None:  # as in R, the first category stands in for the intercept
@@ -206,9 +191,7 @@ class Formulation:
             self.free[places] = False
             self.problem = self.problem.but(free=self.free)
             names = listing(self.encoding.names[place] for place in places)
-            self._warn(
-                "collinear", f"Combinations of earlier columns add nothing, and are not fitted: {names}."
-            )
+            self._warn("collinear", f"Combinations of earlier columns add nothing, and are not fitted: {names}.")
 
     def coefficients(self, parameters: Array) -> Array:
         return np.where(self.free, self.encoding.coefficients(parameters), self.start.coefficients)
@@ -232,11 +215,7 @@ class Formulation:
                 "features": list(self.plan.features),
                 "categorical": [name for name, kind in self.plan.features.items() if kind == "category"],
                 "positive": positive
-                and (
-                    self.spec.positive
-                    if self.spec.positive is not None
-                    else (encoding.target.classes or [])[1]
-                ),
+                and (self.spec.positive if self.spec.positive is not None else (encoding.target.classes or [])[1]),
                 "reference": self.reference,
                 "model": self.spec.model.model_copy(
                     update={"loss": self.plan.loss, "l2": self.l2 if penalized else 0.0, "penalize": some}

@@ -1,7 +1,10 @@
 """A fitted model as it is stored, and predictions from it."""
 
+import threading
+
 import numpy as np
 import pyarrow as pa
+from cachetools import LRUCache, cached
 
 from thalweg.shared.data import cells
 from thalweg.shared.data.encoding import Encoding, Number
@@ -10,7 +13,11 @@ from thalweg.shared.records import Array, Record, pack, unpack
 from thalweg.shared.spec.base import Notice
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.model import Parameters, Predictions
+from thalweg.shared.store import models
 from thalweg.shared.store.blobs import Blobs
+from thalweg.shared.store.stores import Store
+
+_CACHED_COEFFICIENTS = 4_000_000
 
 
 class FittedModel(Record):
@@ -19,10 +26,6 @@ class FittedModel(Record):
     shown: Array  # false for reference levels, and for the intercept of a model without one
     reference: dict[str, str]
     written: str  # the job as its user wrote it, in JSON, for children to inherit
-
-    @classmethod
-    def load(cls, blobs: Blobs, folder: str) -> "FittedModel":
-        return cls.model_validate(unpack(blobs.read(f"{folder}/model")))
 
     def save(self, blobs: Blobs, folder: str) -> None:
         with blobs.writing(f"{folder}/model") as file:
@@ -39,9 +42,7 @@ class FittedModel(Record):
         for feature in encoding.features:
             span = encoding.spans[feature.name]
             values = zip(self.coefficients[span].tolist(), feature.spreads.tolist(), strict=True)
-            for name, shown, (value, spread) in zip(
-                feature.coefficients, self.shown[span], values, strict=True
-            ):
+            for name, shown, (value, spread) in zip(feature.coefficients, self.shown[span], values, strict=True):
                 if shown:
                     coefficients[name], scales[name] = value, spread
         return Parameters(coefficients=coefficients, scales=scales, positive=classes[1] if classes else None)
@@ -49,9 +50,7 @@ class FittedModel(Record):
     def predict(self, rows: pa.RecordBatch) -> Predictions:
         margin, warnings = self._margins(rows)
         if len(overflowed := np.flatnonzero(~np.isfinite(margin))):
-            raise Invalid(
-                "overflow", f"Row {overflowed[0] + 1} holds a number that is infinite or too large."
-            )
+            raise Invalid("overflow", f"Row {overflowed[0] + 1} holds a number that is infinite or too large.")
         if not (classes := self.encoding.target.classes):
             return Predictions(predictions=margin.tolist(), probabilities=None, warnings=warnings)
         return Predictions(
@@ -84,6 +83,15 @@ class FittedModel(Record):
         return margin, warnings
 
 
+def load_model(store: Store, id: str) -> FittedModel:
+    return _read(store.blobs, models.folder_of(store, id))
+
+
+@cached(LRUCache(_CACHED_COEFFICIENTS, lambda model: 1000 + len(model.coefficients)), lock=threading.Lock())
+def _read(blobs: Blobs, folder: str) -> FittedModel:
+    return FittedModel.model_validate(unpack(blobs.read(f"{folder}/model")))
+
+
 def _numbers(feature: Number, column: pa.Array) -> Array:
     if column.null_count == len(column):
         return np.full(len(column), np.nan)
@@ -98,6 +106,4 @@ def _numbers(feature: Number, column: pa.Array) -> Array:
         middle = (low + high) // 2
         low, high = (low, middle) if parse(text[:middle]) is None else (middle, high)
     expected = "a number" if feature.kind == "number" else "a date such as 2024-01-31"
-    raise Invalid(
-        "bad_cell", f"Column {feature.name!r}, row {low + 1}: {text[low].as_py()[:80]!r} is not {expected}."
-    )
+    raise Invalid("bad_cell", f"Column {feature.name!r}, row {low + 1}: {text[low].as_py()[:80]!r} is not {expected}.")

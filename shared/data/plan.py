@@ -46,9 +46,7 @@ def plan_job(own: JobSpec, profile: list[Column], rows: int, parent: FittedModel
     for field, names in named.items():
         for name in names:
             if name not in columns:
-                raise Invalid(
-                    "unknown_column", f"`{field}`: there is no column {name!r}. {suggest(name, columns)}"
-                )
+                raise Invalid("unknown_column", f"`{field}`: there is no column {name!r}. {suggest(name, columns)}")
     if spec.target in (spec.features or []):
         raise Invalid("target_as_feature", f"The target {spec.target!r} cannot be one of the `features`.")
     warnings: list[Notice] = []
@@ -71,31 +69,21 @@ def _target(spec: JobSpec, column: Column, rows: int, warnings: list[Notice]) ->
     if len(classes) == 1 and len(spellings) == 2 and column.type == "category":
         classes = sorted_labels(set(spellings.values()))  # as in "NA" and "EU"
     if loss == "auto":
-        two_numbers = len(classes) == 2 and (
-            rows - column.missing >= 20 or classes in (["0", "1"], ["-1", "1"])
-        )
-        loss = (
-            "logistic" if spec.positive is not None or column.type == "category" or two_numbers else "squared"
-        )
+        two_numbers = len(classes) == 2 and (rows - column.missing >= 20 or classes in (["0", "1"], ["-1", "1"]))
+        loss = "logistic" if spec.positive is not None or column.type == "category" or two_numbers else "squared"
         if classes in (["0"], ["1"]):
             loss = "logistic"
     if loss == "squared":
         if column.type != "number" or spec.positive is not None:
-            cause = (
-                "is not a column of numbers" if column.type != "number" else "is made binary by `positive`"
-            )
+            cause = "is not a column of numbers" if column.type != "number" else "is made binary by `positive`"
             raise Invalid("bad_target", f"Squared loss needs numbers, but the target {name!r} {cause}.")
         _check_size(column)
         if spec.model.loss == "auto" and column.whole and 2 < len(classes) <= 10 <= rows // 5:
             message = f"The target {name!r} has only {len(classes)} values, and is fitted as a quantity."
-            warnings.append(
-                Notice(code="target_like_classes", message=f"{message} For classes, set `positive`.")
-            )
+            warnings.append(Notice(code="target_like_classes", message=f"{message} For classes, set `positive`."))
         return loss, Target(name=name)
     if len(classes) == 1:
-        raise Invalid(
-            "one_class", f"The target {name!r} is {classes[0]!r} in every row; it needs two classes."
-        )
+        raise Invalid("one_class", f"The target {name!r} is {classes[0]!r} in every row; it needs two classes.")
     if spec.positive is not None:
         events = _events(spec.positive, column, classes)
     elif len(classes) == 2:
@@ -128,10 +116,7 @@ def _as_written(pair: list[str] | None, column: Column) -> list[Label]:
     """The two classes as JSON values. Where `positive` merges several, they are "not the event" and "it"."""
     if pair is None:
         return [False, True]
-    return [
-        json.loads(label) if column.type == "number" or set(pair) == {"false", "true"} else label
-        for label in pair
-    ]
+    return [json.loads(label) if column.type == "number" or set(pair) == {"false", "true"} else label for label in pair]
 
 
 def _features(
@@ -146,9 +131,7 @@ def _features(
         column = columns[name]
         if spec.features is None and name not in categorical | inherited.keys() and _is_key(column, rows):
             message = f"Column {name!r} is left out, as nearly every row has its own value."
-            warnings.append(
-                Notice(code="key_left_out", message=f"{message} To use it, name it in `features`.")
-            )
+            warnings.append(Notice(code="key_left_out", message=f"{message} To use it, name it in `features`."))
             continue
         is_code = column.whole and is_identifier(name) and not _is_key(column, rows) and name not in inherited
         if name in categorical or inherited.get(name) == "category" or is_code:
@@ -167,9 +150,7 @@ def _features(
         if column.type == "category" and column.distinct is None:
             raise too_many_levels(name)
     if (numbers := sum(kind != "category" for kind in features.values())) > MOST_NUMBERS:
-        raise Invalid(
-            "too_many_features", f"The job has {numbers:,} numeric features; the limit is {MOST_NUMBERS:,}."
-        )
+        raise Invalid("too_many_features", f"The job has {numbers:,} numeric features; the limit is {MOST_NUMBERS:,}.")
     return features
 
 
@@ -190,25 +171,20 @@ def _check_coefficient_names(spec: JobSpec, features: Iterable[str]) -> None:
     known = {*features, *([INTERCEPT] if spec.model.intercept else [])}
     for field, names in (("init", spec.init if isinstance(spec.init, dict) else []), ("freeze", spec.freeze)):
         for name in names:
-            if name not in known and not any(
-                name[: mark.start()] in known for mark in re.finditer("[=:]", name)
-            ):
+            if name not in known and not any(name[: mark.start()] in known for mark in re.finditer("[=:]", name)):
                 raise unknown_coefficient(field, name, known)
 
 
 def _check_size(column: Column) -> None:
     if max(abs(column.min or 0), abs(column.max or 0)) > _LARGEST_VALUE:
-        raise Invalid(
-            "bad_cell", f"Column {column.name!r} holds numbers beyond {_LARGEST_VALUE:g}. Rescale it."
-        )
+        raise Invalid("bad_cell", f"Column {column.name!r} holds numbers beyond {_LARGEST_VALUE:g}. Rescale it.")
 
 
 def _stray(column: Column, mend: str) -> Invalid:
     assert column.stray is not None
     expected = "a finite number" if column.type == "number" else "a plain number or a date such as 2024-01-31"
     return Invalid(
-        "bad_cell",
-        f"Column {column.name!r}, row {column.stray.row}: {column.stray.value!r} is not {expected}. {mend}",
+        "bad_cell", f"Column {column.name!r}, row {column.stray.row}: {column.stray.value!r} is not {expected}. {mend}"
     )
 
 
@@ -217,9 +193,7 @@ def too_many_levels(name: str) -> Invalid:
 
 
 def unknown_coefficient(field: str, name: str, known: Iterable[str]) -> Invalid:
-    return Invalid(
-        "unknown_coefficient", f"`{field}`: there is no coefficient {name!r}. {suggest(name, known)}"
-    )
+    return Invalid("unknown_coefficient", f"`{field}`: there is no coefficient {name!r}. {suggest(name, known)}")
 
 
 def columns_of(dataset: Dataset) -> tuple[list[Column], int]:

@@ -14,9 +14,7 @@ from thalweg.shared.spec.dataset import Cell, Column, ColumnType
 
 MOST_LEVELS = 1_000_000
 _FEW = 50
-_IDENTIFIER = re.compile(
-    r"(?i:(.*[\W_])?id)|.*[a-z]I[dD]|(?i:index|row[._ ]?names)|column_1|Unnamed: 0|__index.*"
-)
+_IDENTIFIER = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z]I[dD]|(?i:index|row[._ ]?names)|column_1|Unnamed: 0|__index.*")
 _PADDED = r"^0\d+$"
 # Money, percentages, another decimal mark, dates that are not ISO: not levels, whatever else they are.
 _NUMBER_LIKE = (
@@ -76,10 +74,7 @@ def _from_numeric_text(text: pa.Array, numbers: pa.Array) -> pa.Array:
         return _labelled(text)
     trimmed = pc.ascii_ltrim_whitespace(text) if pc.any(pc.starts_with(text, " ")).as_py() else text
     zero_led = pc.and_(pc.starts_with(trimmed, "0"), pc.greater(pc.binary_length(trimmed), 1))
-    is_padded = (
-        pc.any(zero_led).as_py()
-        and pc.any(pc.match_substring_regex(trimmed.filter(zero_led), _PADDED)).as_py()
-    )
+    is_padded = pc.any(zero_led).as_py() and pc.any(pc.match_substring_regex(trimmed.filter(zero_led), _PADDED)).as_py()
     return _labelled(text) if is_padded else narrow
 
 

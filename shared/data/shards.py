@@ -57,11 +57,7 @@ class Layout(Record):
         """Target, numbers and codes, which lie one after the other."""
         target = np.frombuffer(buffer, np.float64, rows)
         numbers = np.frombuffer(buffer, self.real, rows * self.dense, target.nbytes)
-        return (
-            target,
-            numbers,
-            np.frombuffer(buffer, np.uint32, rows * self.coded, target.nbytes + numbers.nbytes),
-        )
+        return (target, numbers, np.frombuffer(buffer, np.uint32, rows * self.coded, target.nbytes + numbers.nbytes))
 
 
 def key_of(*shaping: object) -> str:
@@ -93,9 +89,7 @@ class ShardSet(Record):
                 buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         target, numbers, codes = layout.split(buffer, tiles * TILE)
         return Shard(
-            numbers.reshape(tiles, layout.dense, TILE),
-            codes.reshape(tiles, layout.coded, TILE),
-            target[:rows],
+            numbers.reshape(tiles, layout.dense, TILE), codes.reshape(tiles, layout.coded, TILE), target[:rows]
         )
 
 
@@ -129,9 +123,7 @@ class ScatterParts(_Stage):
             layout.shards, size=len(target), dtype=np.uint16
         )
         shard_of[np.isnan(target)] = layout.shards
-        bounds = np.concatenate(
-            [[0], np.bincount(shard_of, minlength=layout.shards)[: layout.shards].cumsum()]
-        )
+        bounds = np.concatenate([[0], np.bincount(shard_of, minlength=layout.shards)[: layout.shards].cumsum()])
         order = np.argsort(shard_of, kind="stable")[: bounds[-1]]
         numbers = np.empty((layout.dense, len(order)), layout.real)
         for number in encoding.numbers:
@@ -142,9 +134,7 @@ class ScatterParts(_Stage):
                 numbers[place + 1] = indicator[0]
         codes = np.empty((layout.coded, len(order)), np.uint32)
         for place, category in enumerate(encoding.categories):
-            codes[place] = (
-                category.places(columns[category.name]).take(order) + encoding.spans[category.name].start
-            )
+            codes[place] = category.places(columns[category.name]).take(order) + encoding.spans[category.name].start
         target = target.take(order)
         with blobs.writing(f"{self.pieces}/{part}", durable=False) as file:
             for shard in range(layout.shards):

@@ -50,9 +50,7 @@ class FileSource:
                 self.names = pyarrow.parquet.read_schema(path).names
             else:
                 _refuse_other_formats(magic)
-                compression = next(
-                    (name for mark, name in _COMPRESSIONS.items() if magic.startswith(mark)), None
-                )
+                compression = next((name for mark, name in _COMPRESSIONS.items() if magic.startswith(mark)), None)
                 self.csv = CsvFile.open(path, compression, given)
                 self.options, self.names = self.csv.options, self.csv.names
 
@@ -90,12 +88,8 @@ class FileSource:
         except Invalid as error:
             raise Invalid(error.code, where + error.message) from None
         except UnicodeError:
-            expected = (
-                f"{self.options.encoding} text" if self.options.encoding else "Parquet, or text that we know"
-            )
-            message = (
-                f"{where}The file is not {expected}. For a CSV, set `encoding`, for example to 'cp1252'."
-            )
+            expected = f"{self.options.encoding} text" if self.options.encoding else "Parquet, or text that we know"
+            message = f"{where}The file is not {expected}. For a CSV, set `encoding`, for example to 'cp1252'."
             raise Invalid("wrong_encoding", message) from None
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
             if getattr(error, "errno", None):  # the disk's trouble, not the file's
@@ -119,9 +113,7 @@ def inline_batch(data: InlineData) -> pa.RecordBatch:
     lengths = {len(values): name for name, values in data.items()}
     if len(lengths) > 1:
         counts = listing(f"{name}: {length}" for length, name in lengths.items())
-        raise Invalid(
-            "unequal_columns", f"The columns of `data` must be equally long, but have {counts} values."
-        )
+        raise Invalid("unequal_columns", f"The columns of `data` must be equally long, but have {counts} values.")
     try:
         return pa.record_batch([_inline_column(values) for values in data.values()], column_names(list(data)))
     except UnicodeError:
@@ -132,7 +124,7 @@ def _keys_of(rows: list[dict[str, Any]]) -> list[str]:
     names = list({name: None for row in rows for name in row})
     if len(rows) * len(names) > 100 * sum(map(len, rows)) + 10**6:
         raise Invalid("unequal_columns", "The rows of `data` have hardly any keys in common.")
-    return names
+    return names or [""] * bool(rows)  # rows without a key are still rows
 
 
 def _inline_column(values: list[Any]) -> pa.Array:
@@ -142,17 +134,13 @@ def _inline_column(values: list[Any]) -> pa.Array:
             return pa.array(values, from_pandas=True)
     # Mixed cells are read as they would be from a CSV file.
     cells = [None if value != value else value for value in values]
-    return pa.array(
-        [cell if isinstance(cell, str | None) else json.dumps(cell) for cell in cells], pa.string()
-    )
+    return pa.array([cell if isinstance(cell, str | None) else json.dumps(cell) for cell in cells], pa.string())
 
 
 def column_names(written: list[str]) -> list[str]:
     """Each name once: an empty one becomes `column_3`, and a repeated one `name_2`."""
     if len(written) > MOST_COLUMNS:
-        raise Invalid(
-            "too_many_columns", f"The table has {len(written):,} columns; the limit is {MOST_COLUMNS:,}."
-        )
+        raise Invalid("too_many_columns", f"The table has {len(written):,} columns; the limit is {MOST_COLUMNS:,}.")
     stripped = [name.replace("\0", "").strip()[:480] for name in written]
     reserved = set(stripped)
     names: dict[str, None] = {}

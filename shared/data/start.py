@@ -25,9 +25,7 @@ def start_of(spec: JobSpec, encoding: Encoding, parent: FittedModel | None) -> S
     places = {name: place for place, name in enumerate(encoding.names)}
     start = Start(np.zeros(len(places)), np.zeros(len(places), bool))
     if spec.init == "random":
-        start.coefficients = encoding.coefficients(
-            np.random.default_rng(spec.seed).normal(0, 0.1, len(places))
-        )
+        start.coefficients = encoding.coefficients(np.random.default_rng(spec.seed).normal(0, 0.1, len(places)))
     if parent:
         _carry(parent, encoding, places, start)
     for name, value in spec.init.items() if isinstance(spec.init, dict) else []:
@@ -59,15 +57,9 @@ def _carry(parent: FittedModel, encoding: Encoding, places: dict[str, int], star
     for name, value in carried.items():
         start.coefficients[places[name]] = value
     if dropped:
-        message = (
-            f"The parent's columns {listing(dropped)} are not used here; they count at the parent's mean."
-        )
+        message = f"The parent's columns {listing(dropped)} are not used here; they count at the parent's mean."
         start.warnings.append(Notice(code="column_dropped", message=message))
     # A parent that called the other class the event predicts the same with every sign turned.
     classes = parent.encoding.target.classes
-    if (
-        classes
-        and encoding.target.classes == classes[::-1]
-        and parent.encoding.target.name == encoding.target.name
-    ):
+    if classes and encoding.target.classes == classes[::-1] and parent.encoding.target.name == encoding.target.name:
         start.coefficients[[places[name] for name in carried]] *= -1

@@ -1,5 +1,6 @@
 """Statistics of a job's rows: summed over the table's parts in a fixed order, and made into an encoding."""
 
+import itertools
 import math
 from typing import Any, Literal
 
@@ -153,18 +154,14 @@ def encoding_of(plan: Plan, survey: Survey, parent: FittedModel | None) -> Encod
                 _category(name, survey.levels[name], rows, before if isinstance(before, Category) else None)
             )
             continue
-        number = _number(
-            name, kind, survey.numbers[name], rows, before if isinstance(before, Number) else None
-        )
+        number = _number(name, kind, survey.numbers[name], rows, before if isinstance(before, Number) else None)
         scale = (number.spread or abs(number.mean) or 1.0) if scaled else 1.0
         features.append(number.but(centre=number.mean if centred else 0.0, scale=scale))
     encoding = Encoding(target=plan.target, features=features)
     if len(set(encoding.names)) < len(encoding.names):
         names = sorted(encoding.names)
-        twice = next(name for name, following in zip(names, names[1:], strict=False) if name == following)  # noqa: RUF007
-        raise Invalid(
-            "name_clash", f"Two coefficients would both be named {twice!r}. Rename one of the columns."
-        )
+        twice = next(name for name, following in itertools.pairwise(names) if name == following)
+        raise Invalid("name_clash", f"Two coefficients would both be named {twice!r}. Rename one of the columns.")
     return encoding
 
 
@@ -193,6 +190,4 @@ def _category(name: str, found: Levels, rows: int, before: Category | None) -> C
     labels = {*counts, *(before.levels if before else [])}
     levels: list[str | None] = [*cells.sorted_labels({label for label in labels if label is not None})]
     levels += [None] * (None in labels)
-    return Category(
-        name=name, levels=levels, means=np.array([counts.get(level, 0) for level in levels]) / rows
-    )
+    return Category(name=name, levels=levels, means=np.array([counts.get(level, 0) for level in levels]) / rows)

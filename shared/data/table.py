@@ -46,12 +46,7 @@ class Ingested:
 
     def fields(self) -> dict[str, Any]:
         """As the dataset's row holds them."""
-        described = {
-            "rows": self.rows,
-            "columns": self.columns,
-            "read_as": self.read_as,
-            "warnings": self.warnings,
-        }
+        described = {"rows": self.rows, "columns": self.columns, "read_as": self.read_as, "warnings": self.warnings}
         return {**self.table.model_dump(), **to_jsonable_python(described)}
 
 
@@ -112,14 +107,10 @@ class _Writer:
 
     def _write_part(self, part: pa.Table, index: int, decimal: str) -> list[Tally]:
         columns = {
-            name: typed(part[name].combine_chunks(), decimal, name in self.as_text)
-            for name in part.column_names
+            name: typed(part[name].combine_chunks(), decimal, name in self.as_text) for name in part.column_names
         }
         batch = pa.record_batch(columns)
-        with (
-            self.blobs.writing(f"{self.folder}/{index}") as file,
-            pa.ipc.new_file(file, batch.schema) as writer,
-        ):
+        with self.blobs.writing(f"{self.folder}/{index}") as file, pa.ipc.new_file(file, batch.schema) as writer:
             writer.write_batch(batch)
         return [Tally.of(name, column, decimal) for name, column in columns.items()]
 

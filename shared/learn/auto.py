@@ -25,8 +25,8 @@ class AutoState(State):
     preconditioner: Preconditioner | None = None
     measured_at: Evaluation | None = None
     sample_factor: float = 1.0
-    moves: list[Array] = []  # noqa: RUF012 (pydantic copies defaults)
-    gradient_changes: list[Array] = []  # noqa: RUF012
+    moves: list[Array] = []
+    gradient_changes: list[Array] = []
     direction: Array | None = None
     best_gap: float = math.inf
     steps_since_best: int = 0
@@ -51,9 +51,7 @@ class Auto:
         if problem.small or share > 1 / 8:
             return self._first_pass(problem.constant_model())
         share = 2 ** math.floor(math.log2(share) + 0.5)
-        return AutoState(
-            at=self.objective.evaluate(problem.constant_model(), 0, share), seen=0, batch_end=share
-        )
+        return AutoState(at=self.objective.evaluate(problem.constant_model(), 0, share), seen=0, batch_end=share)
 
     def advance(self, state: AutoState) -> AutoState:
         if not state.at.estimated:
@@ -161,9 +159,7 @@ class Auto:
         # The diagonal costs a little, and saves a pass where curvature is about to be measured.
         with_diagonal = self.problem.small or -slope > _STALE_MARGIN**2 / 4 * at.curvature
         for _ in range(2 if self._near_enough(state) else 30):
-            trial = self.objective.evaluate(
-                at.parameters + length * state.direction, with_diagonal=with_diagonal
-            )
+            trial = self.objective.evaluate(at.parameters + length * state.direction, with_diagonal=with_diagonal)
             rise = trial.value - at.value
             if rise < 1e-4 * length * slope:
                 return trial, length

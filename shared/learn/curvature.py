@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import LinAlgError, cholesky, solve_triangular
 
 from thalweg.shared.learn.objective import Evaluation, Objective, Problem
-from thalweg.shared.learn.rounds import Curvature, Root
+from thalweg.shared.learn.rounds import Curvature, Root, triangle_of
 from thalweg.shared.records import Array, Record
 
 _MOST_CROSS_ENTRIES = 2**20
@@ -64,7 +64,7 @@ def precondition(objective: Objective, at: Evaluation, rows: float) -> Precondit
     if whole and _least_remainder(root) < _WELL_CONDITIONED and _affords_qr(problem):
         stacked = np.vstack([_root_by_qr(objective, at.parameters), np.diag(np.sqrt(damping))])
         stacked[:, ~problem.free[:head]] = 0
-        root = np.linalg.qr(np.vstack([stacked, np.eye(head)[~problem.free[:head]]]), mode="r")
+        root = triangle_of(np.vstack([stacked, np.eye(head)[~problem.free[:head]]]))
     if tail:
         cross = solve_triangular(root[:linked, :linked], (cross * problem.free[:linked]).T, trans="T").T
     return Preconditioner(
@@ -164,15 +164,10 @@ def _affords_qr(problem: Problem) -> bool:
 def _root_by_qr(objective: Objective, parameters: Array) -> Array:
     problem = objective.problem
     roots = objective.shards.ask(
-        Root(
-            loss=problem.loss_name,
-            parameters=parameters,
-            head=problem.head,
-            head_columns=problem.head_columns,
-        )
+        Root(loss=problem.loss_name, parameters=parameters, head=problem.head, head_columns=problem.head_columns)
     )
     stacked = np.vstack([roots[name] for name in sorted(roots)])
-    return np.linalg.qr(stacked, mode="r") * math.sqrt(problem.scale / problem.rows)
+    return triangle_of(stacked * math.sqrt(problem.scale / problem.rows))
 
 
 def _dependent_columns(root: Array, threshold: float) -> list[int]:

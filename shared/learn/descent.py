@@ -1,6 +1,7 @@
 """A run of any optimizer: its steps, their count and time, and when to stop."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,11 @@ from thalweg.shared.records import Array, Record
 from thalweg.shared.spec.base import Notice
 from thalweg.shared.spec.job import JobSpec, Stop
 
-OPTIMIZERS = {"auto": Auto, "gd": GradientDescent, "sgd": StochasticGradientDescent}
+OPTIMIZERS: dict[str, Callable[[Objective, JobSpec], Rule[Any]]] = {
+    "auto": Auto,
+    "gd": GradientDescent,
+    "sgd": StochasticGradientDescent,
+}
 
 _DEFAULT_EPOCHS = {"auto": 1000, "gd": 1000, "sgd": 50}
 _DEFAULT_SECONDS = 24 * 3600
@@ -48,15 +53,13 @@ class Descent:
     def __init__(self, objective: Objective, spec: JobSpec) -> None:
         self.objective = objective
         self.limits = limits_of(spec)
-        self.rule: Rule[Any] = OPTIMIZERS[spec.optimizer.name](objective, spec)
+        self.rule = OPTIMIZERS[spec.optimizer.name](objective, spec)
 
     def start(self, after: Position | None = None) -> Position:
         """Step 0, or a fresh start that goes on counting from a run on another objective."""
         state = self.rule.start()
         if not math.isfinite(state.at.value) or not np.isfinite(state.at.gradient).all():
-            raise Failed(
-                "overflow", "The loss at the start is too large to compute. Rescale `init` or the data."
-            )
+            raise Failed("overflow", "The loss at the start is too large to compute. Rescale `init` or the data.")
         if after is None:
             return Position(step=0, epoch=0, step_size=0, state=state)
         return self._following(after, state)
@@ -105,15 +108,8 @@ class Descent:
             return []
         gap = position.state.gap
         where = f"about {gap:.1g} (relative) above the optimum" if gap is not None else "short of the optimum"
-        mend = (
-            "Rounding errors keep it from going on."
-            if stop_reason == "stalled"
-            else f"Raise `stop.{stop_reason}`."
-        )
-        return [
-            Notice(code="not_converged", message=f"The fit stopped {where}. {mend}"),
-            *filter(None, [advice]),
-        ]
+        mend = "Rounding errors keep it from going on." if stop_reason == "stalled" else f"Raise `stop.{stop_reason}`."
+        return [Notice(code="not_converged", message=f"The fit stopped {where}. {mend}"), *filter(None, [advice])]
 
     def metrics(self, parameters: Array) -> dict[str, float]:
         problem = self.objective.problem

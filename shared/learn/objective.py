@@ -75,13 +75,7 @@ class Objective:
         """Over all rows, or over the batch between two shares of them."""
         problem = self.problem
         sums = self.shards.ask(
-            Gradient(
-                loss=problem.loss_name,
-                parameters=parameters,
-                start=start,
-                stop=stop,
-                with_diagonal=with_diagonal,
-            )
+            Gradient(loss=problem.loss_name, parameters=parameters, start=start, stop=stop, with_diagonal=with_diagonal)
         )
         self.passes += stop - start
         loss, curvature, curvature_squared, mistakes, rows = sums["totals"].tolist()

@@ -89,7 +89,7 @@ class Root(_Question):
         for column in range(self.head_columns):
             design[shard.codes[:, column].ravel()[: shard.rows], np.arange(shard.rows)] = weight
         # Roots are stacked, not added, so each has a name of its own.
-        return {f"{index:06d}": np.linalg.qr(design.T, mode="r") if shard.rows else design.T}
+        return {f"{index:06d}": triangle_of(design.T) if shard.rows else design.T}
 
 
 class LocalSteps(_Question):
@@ -109,9 +109,7 @@ class LocalSteps(_Question):
         if self.only_batch is not None:
             starts = starts[self.only_batch : self.only_batch + 1]
         moved = self.parameters.copy()
-        kernels.descend(
-            *shard, LOSSES[self.loss].block, starts, self.batch_size, self.rate, self.penalty, moved
-        )
+        kernels.descend(*shard, LOSSES[self.loss].block, starts, self.batch_size, self.rate, self.penalty, moved)
         return {"movement": (moved - self.parameters) * shard.rows}
 
 
@@ -140,6 +138,11 @@ class Shards(Protocol):
 def add(left: Sums, right: Sums) -> Sums:
     with np.errstate(over="ignore", invalid="ignore"):  # the optimizers look for a blow-up themselves
         return left | {name: left[name] + value if name in left else value for name, value in right.items()}
+
+
+def triangle_of(matrix: Array) -> Array:
+    """R of the QR decomposition."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
 def _weighted_numbers(shard: Shard, start: int, weight: Array) -> Array:

@@ -92,9 +92,7 @@ class GradientDescent:
         if gap <= tolerance and not self.problem.loss.quadratic:  # curvature has changed on the way
             preconditioner = self._measure(state.at)
             gap = self._gap(state.at, preconditioner)
-        return state.but(
-            preconditioner=preconditioner, gap=gap, verdict="converged" if gap <= tolerance else None
-        )
+        return state.but(preconditioner=preconditioner, gap=gap, verdict="converged" if gap <= tolerance else None)
 
     def _measure(self, at: Evaluation) -> Preconditioner:
         at = self.objective.evaluate(at.parameters, with_diagonal=True)

@@ -13,19 +13,15 @@ def explain(causes: Sequence[Mapping[str, Any]], given: Any) -> str:
         if cause["type"] == "json_invalid":
             return f"The body is not valid JSON: {cause['ctx']['error']}, at character {cause['loc'][0]}."
         by_field.setdefault(_field(cause, given), []).append(_complaint(cause))
-    sentences = (
-        f"{field}: {'; or '.join(dict.fromkeys(complaints))}." for field, complaints in by_field.items()
-    )
+    sentences = (f"{field}: {'; or '.join(dict.fromkeys(complaints))}." for field, complaints in by_field.items())
     return " ".join(list(sentences)[:5])
 
 
 def _field(cause: Mapping[str, Any], given: Any) -> str:
     """The path in the request, without the names that Pydantic gives to a union's members."""
-    path = []
+    path: list[str] = []
     for key in cause["loc"]:
-        is_inside = (
-            key in given if isinstance(given, dict) else isinstance(given, list) and isinstance(key, int)
-        )
+        is_inside = key in given if isinstance(given, dict) else isinstance(given, list) and isinstance(key, int)
         if is_inside or cause["type"] == "missing" or not (path or given):
             path.append(str(key)[:100])
             given = given[key] if is_inside else None

@@ -83,20 +83,13 @@ class JobSpec(Request):
         if self.target in (None, parent.target):
             roles |= {"target", "positive"}
             mine.pop("target", None)
-        theirs = parent.model_dump(
-            exclude_unset=True, include=roles - ({"exclude"} if self.features else set())
-        )
+        theirs = parent.model_dump(exclude_unset=True, include=roles - ({"exclude"} if self.features else set()))
         model = theirs.pop("model", {})
         if "l2" in mine.get("model", {}):
             model.pop("penalize", None)
         # The parent may name columns that this table lacks.
         usable = columns - {self.target or parent.target}
-        for holder, field in (
-            (theirs, "features"),
-            (theirs, "exclude"),
-            (theirs, "categorical"),
-            (model, "penalize"),
-        ):
+        for holder, field in ((theirs, "features"), (theirs, "exclude"), (theirs, "categorical"), (model, "penalize")):
             if holder.get(field):
                 holder[field] = [name for name in holder[field] if name in usable]
         theirs["reference"] = {name: level for name, level in parent.reference.items() if name in usable}

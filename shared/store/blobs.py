@@ -56,9 +56,7 @@ class FolderBlobs:
                 _sync_folder(self.root)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise StorageFull(
-                    "disk_full", "The disk is full. Free some space, then try again."
-                ) from error
+                raise StorageFull("disk_full", "The disk is full. Free some space, then try again.") from error
             raise
         finally:
             partial.unlink(missing_ok=True)

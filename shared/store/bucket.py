@@ -21,9 +21,7 @@ _JUST_USED_SECONDS = 5  # such a file is about to be opened, and is not evicted
 class BucketBlobs:
     def __init__(self, url: str, cache: Path, cache_size: int) -> None:
         """The endpoint and credentials come from the usual AWS_* variables."""
-        self.bucket = S3Store.from_url(
-            url, retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=20)}
-        )
+        self.bucket = S3Store.from_url(url, retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=20)})
         self.cache, self.cache_size = FolderBlobs(cache), cache_size
         self._trimming = threading.Lock()
         self._untrimmed = cache_size

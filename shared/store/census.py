@@ -31,8 +31,5 @@ def counts(store: Store) -> dict[str, tuple[str, dict[str, int]]]:
 def longest_wait(store: Store) -> float:
     with store.database.reading() as connection:
         return (
-            connection.scalar(
-                sa.select(Now() - sa.func.min(jobs.c.created_at)).where(jobs.c.status == "queued")
-            )
-            or 0.0
+            connection.scalar(sa.select(Now() - sa.func.min(jobs.c.created_at)).where(jobs.c.status == "queued")) or 0.0
         )

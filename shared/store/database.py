@@ -85,9 +85,7 @@ class Database:
             try:
                 command.upgrade(settings, "head")
             except util.CommandError as error:
-                raise Invalid(
-                    "newer_database", f"A later release wrote this database; upgrade. ({error})"
-                ) from None
+                raise Invalid("newer_database", f"A later release wrote this database; upgrade. ({error})") from None
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
@@ -125,9 +123,7 @@ def upsert(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgr
 def row_of(connection: sa.Connection, table: sa.Table, id: str, *, lock: bool = False) -> sa.RowMapping:
     query = sa.select(table).where(table.c.id == id)
     row = (
-        connection.execute(query.with_for_update() if lock else query).mappings().first()
-        if id.isprintable()
-        else None
+        connection.execute(query.with_for_update() if lock else query).mappings().first() if id.isprintable() else None
     )
     if row is None:
         kind = table.name.removesuffix("s")
@@ -136,11 +132,7 @@ def row_of(connection: sa.Connection, table: sa.Table, id: str, *, lock: bool = 
 
 
 def page_of(
-    connection: sa.Connection,
-    table: sa.Table,
-    cursor: str | None,
-    limit: int,
-    *conditions: sa.ColumnElement[bool],
+    connection: sa.Connection, table: sa.Table, cursor: str | None, limit: int, *conditions: sa.ColumnElement[bool]
 ) -> dict[str, Any]:
     """Newest first."""
     query = sa.select(table).where(*conditions).order_by(table.c.id.desc()).limit(limit + 1)

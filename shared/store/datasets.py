@@ -15,11 +15,9 @@ from thalweg.shared.store.tables import datasets, derived, uploads
 from thalweg.shared.store.tables import tasks as task_rows
 
 
-def insert(
-    connection: sa.Connection, name: str | None, expires_in: float | None = None, **values: Any
-) -> Dataset:
+def insert(connection: sa.Connection, name: str | None, expires_in: float | None = None, **values: Any) -> Dataset:
     expires_at = None if expires_in is None else Now() + expires_in
-    fresh = {
+    fresh: dict[str, Any] = {
         "id": new_id("ds"),
         "name": name,
         "columns": [],
@@ -49,9 +47,7 @@ def create(
 
 def require_open(dataset: Dataset) -> None:
     if dataset.status != "uploading":
-        raise Conflict(
-            "dataset_complete", f"Dataset {dataset.id} takes no more parts: it is {dataset.status}."
-        )
+        raise Conflict("dataset_complete", f"Dataset {dataset.id} takes no more parts: it is {dataset.status}.")
 
 
 def put_part(store: Store, id: str, path: str, upload: str) -> None:
@@ -82,9 +78,7 @@ def files_of(connection: sa.Connection, id: str) -> list[tuple[str, str]]:
 
 
 def drop_uploads(connection: sa.Connection, id: str) -> Sequence[str]:
-    return connection.scalars(
-        sa.delete(uploads).where(uploads.c.dataset == id).returning(uploads.c.folder)
-    ).all()
+    return connection.scalars(sa.delete(uploads).where(uploads.c.dataset == id).returning(uploads.c.folder)).all()
 
 
 def row(store: Store, id: str) -> sa.RowMapping:
@@ -107,12 +101,8 @@ def delete(store: Store, id: str) -> None:
         connection.execute(sa.delete(task_rows).where(task_rows.c.subject == id))
         table = row_of(connection, datasets, id, lock=True)["folder"]
         if users := connection.scalars(sa.select(task_rows.c.subject).where(task_rows.c.dataset == id)).all():
-            raise Conflict(
-                "dataset_in_use", f"Dataset {id} is in use by {listing(users)}. Wait, or cancel them."
-            )
-        made = connection.scalars(
-            sa.delete(derived).where(derived.c.dataset == id).returning(derived.c.folder)
-        ).all()
+            raise Conflict("dataset_in_use", f"Dataset {id} is in use by {listing(users)}. Wait, or cancel them.")
+        made = connection.scalars(sa.delete(derived).where(derived.c.dataset == id).returning(derived.c.folder)).all()
         folders = [table, *made, *drop_uploads(connection, id)]
         connection.execute(sa.delete(datasets).where(datasets.c.id == id))
     store.discard(folders)

@@ -1,5 +1,6 @@
 """A job's loss history: appended in batches, read by step."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -26,22 +27,17 @@ def append(connection: sa.Connection, job: str, points: Sequence[Point], progres
     last = connection.execute(sa.select(jobs.c.last_step).where(jobs.c.id == job)).scalar_one()
     if not (fresh := [point for point in points if point.step > last]):
         return
-    rows = [
-        {"job": job, "step": point.step, "loss": point.loss, "point": point.model_dump()} for point in fresh
-    ]
+    rows = [{"job": job, "step": point.step, "loss": point.loss, "point": point.model_dump()} for point in fresh]
     connection.execute(sa.insert(history), rows)
     connection.execute(
-        sa.update(jobs)
-        .where(jobs.c.id == job)
-        .values(last_step=fresh[-1].step, progress=progress.model_dump())
+        sa.update(jobs).where(jobs.c.id == job).values(last_step=fresh[-1].step, progress=progress.model_dump())
     )
     level, before, after = 1, (last + 1) // _FAN, (fresh[-1].step + 1) // _FAN
     while before < after:
         below = _spans(connection, job, [(level - 1, before * _FAN, after * _FAN)])
         joined = (_joined(below[start : start + _FAN]) for start in range(0, len(below), _FAN))
         rows = [
-            {"job": job, "level": level, "place": place, **span._asdict()}
-            for place, span in enumerate(joined, before)
+            {"job": job, "level": level, "place": place, **span._asdict()} for place, span in enumerate(joined, before)
         ]
         connection.execute(sa.insert(spans), rows)
         level, before, after = level + 1, before // _FAN, after // _FAN
@@ -50,13 +46,9 @@ def append(connection: sa.Connection, job: str, points: Sequence[Point], progres
 def following(store: Store, job: str, after: int, limit: int) -> History:
     with store.database.reading() as connection:
         row = row_of(connection, jobs, job)  # first, so that `done` never runs ahead of the points
-        points = _points(
-            connection, job, history.c.step.between(after + 1, min(after + limit, row["last_step"]))
-        )
+        points = _points(connection, job, history.c.step.between(after + 1, min(after + limit, row["last_step"])))
     reached = points[-1].step if points else after
-    return History(
-        points=points, next=reached, done=Job.model_validate(row).ended and reached >= row["last_step"]
-    )
+    return History(points=points, next=reached, done=Job.model_validate(row).ended and reached >= row["last_step"])
 
 
 def overview(store: Store, job: str, most: int) -> History:
@@ -68,16 +60,10 @@ def overview(store: Store, job: str, most: int) -> History:
         if count > most:
             top = int(math.log(count / stretches, _FAN))
             # Whole spans of the top level, then those of each lower one that cover the rest.
-            ranges = [
-                (level, count // _FAN ** (level + 1) * _FAN, count // _FAN**level) for level in range(top)
-            ]
+            ranges = [(level, count // _FAN ** (level + 1) * _FAN, count // _FAN**level) for level in range(top)]
             found = _spans(connection, job, [(top, 0, count // _FAN**top), *reversed(ranges)])
             cuts = [len(found) * stretch // stretches for stretch in range(stretches + 1)]
-            joined = [
-                _joined(found[start:stop])
-                for start, stop in zip(cuts, cuts[1:], strict=False)
-                if start < stop
-            ]  # noqa: RUF007
+            joined = [_joined(found[start:stop]) for start, stop in itertools.pairwise(cuts) if start < stop]
             chosen = history.c.step.in_(
                 {0, count - 1, *(step for span in joined for step in (span.low_step, span.high_step))}
             )
@@ -86,16 +72,13 @@ def overview(store: Store, job: str, most: int) -> History:
 
 
 def _points(connection: sa.Connection, job: str, which: sa.ColumnElement[bool]) -> list[Point]:
-    query = (
-        sa.select(sa.cast(history.c.point, sa.Text))
-        .where(history.c.job == job, which)
-        .order_by(history.c.step)
-    )
+    query = sa.select(sa.cast(history.c.point, sa.Text)).where(history.c.job == job, which).order_by(history.c.step)
     return [Point.model_validate_json(text) for text in connection.scalars(query)]
 
 
 def _spans(connection: sa.Connection, job: str, ranges: list[tuple[int, int, int]]) -> list[_Span]:
     found: list[_Span] = []
+    where: sa.ColumnElement[bool]
     for level, start, stop in ranges:
         if start == stop:
             continue

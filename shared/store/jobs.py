@@ -23,17 +23,12 @@ class Idempotency:
 
 
 def submit(
-    store: Store,
-    spec: JobSpec,
-    dataset: str | Callable[[sa.Connection], str],
-    idempotency: Idempotency | None,
+    store: Store, spec: JobSpec, dataset: str | Callable[[sa.Connection], str], idempotency: Idempotency | None
 ) -> Job:
     """`dataset` is an id, or a function that adds the dataset in the job's own transaction."""
     with store.database.writing() as connection:
-        spec = spec.model_copy(
-            update={"dataset": dataset if isinstance(dataset, str) else dataset(connection)}
-        )
-        values = {
+        spec = spec.model_copy(update={"dataset": dataset if isinstance(dataset, str) else dataset(connection)})
+        values: dict[str, Any] = {
             "id": new_id("job"),
             "name": spec.name,
             "status": "queued",
@@ -63,11 +58,7 @@ def _enqueue(connection: sa.Connection, job: sa.RowMapping) -> None:
 
 def submitted_before(store: Store, idempotency: Idempotency) -> Job | None:
     with store.database.reading() as connection:
-        job = (
-            connection.execute(sa.select(jobs).where(jobs.c.idempotency_key == idempotency.key))
-            .mappings()
-            .first()
-        )
+        job = connection.execute(sa.select(jobs).where(jobs.c.idempotency_key == idempotency.key)).mappings().first()
     if job and job["fingerprint"] != idempotency.fingerprint:
         raise Conflict("key_reused", f"This `Idempotency-Key` was used for another request, job {job['id']}.")
     return Job.model_validate(job) if job else None
@@ -102,17 +93,14 @@ def cancel(store: Store, id: str) -> None:
 def resume(store: Store, id: str, stop: Stop | None) -> Job:
     with store.database.writing() as connection:
         job = row_of(connection, jobs, id, lock=True)
-        if job["status"] != "cancelled" and (job["error"] or {}).get("code") not in (
-            "disk_full",
-            "worker_died",
-        ):
+        if job["status"] != "cancelled" and (job["error"] or {}).get("code") not in ("disk_full", "worker_died"):
             raise Conflict(
                 "not_resumable",
                 f"Job {id} is {job['status']}. Only a cancelled job, or one that failed for lack of disk or "
                 "a worker, can be resumed. To train a model further, warm-start from it.",
             )
-        changed = {"stop": stop.model_dump()} if stop else {}
-        specs = {"written": job["written"] | changed, "spec": job["spec"] | changed}
+        limits = job["written"].get("stop", {}) | (stop.model_dump(exclude_unset=True) if stop else {})
+        specs = {"written": job["written"] | {"stop": limits}, "spec": job["spec"] | {"stop": limits}}
         update(connection, id, status="queued", finished_at=None, error=None, **specs)
         _enqueue(connection, job)
         resumed = Job.model_validate(row_of(connection, jobs, id))

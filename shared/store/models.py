@@ -36,8 +36,6 @@ def delete(store: Store, id: str) -> None:
         folder = row_of(connection, models, id, lock=True)["folder"]
         children = sa.select(jobs.c.id).where(jobs.c.parent == id, jobs.c.status.in_(["queued", "running"]))
         if users := connection.scalars(children).all():
-            raise Conflict(
-                "model_in_use", f"Model {id} is the start of {listing(users)}. Wait, or cancel them."
-            )
+            raise Conflict("model_in_use", f"Model {id} is the start of {listing(users)}. Wait, or cancel them.")
         connection.execute(sa.delete(models).where(models.c.id == id))
     store.discard([folder])

@@ -50,21 +50,13 @@ _RUNNABLE = (tasks.c.kind == "ingest") | sa.exists().where(
 def add(connection: sa.Connection, kind: Kind, subject: str, dataset: str) -> None:
     """The caller wakes a worker after the commit."""
     fresh = {"attempt": 0, "deaths": 0, "cancelling": False, "wants_help": False}
-    values = {
-        "id": new_id("task"),
-        "kind": kind,
-        "subject": subject,
-        "dataset": dataset,
-        "priority": _PRIORITY[kind],
-    }
+    values = {"id": new_id("task"), "kind": kind, "subject": subject, "dataset": dataset, "priority": _PRIORITY[kind]}
     connection.execute(sa.insert(tasks), values | fresh)
 
 
 def _waiting(worker: str) -> sa.Select[Any]:
     # A worker that asks holds nothing, so a task in its name is one that an outage made it drop.
-    return (
-        sa.select(tasks.c.id).where(tasks.c.worker.is_(None) | (tasks.c.worker == worker), _RUNNABLE).limit(1)
-    )
+    return sa.select(tasks.c.id).where(tasks.c.worker.is_(None) | (tasks.c.worker == worker), _RUNNABLE).limit(1)
 
 
 def is_work_waiting(store: Store, worker: str) -> bool:
@@ -76,11 +68,7 @@ def claim(store: Store, worker: str) -> Claim | None:
     if not is_work_waiting(store, worker):  # looking takes no lock
         return None
     with store.database.writing() as connection:
-        best = (
-            _waiting(worker)
-            .order_by(tasks.c.priority, tasks.c.id)
-            .with_for_update(skip_locked=True, of=tasks)
-        )
+        best = _waiting(worker).order_by(tasks.c.priority, tasks.c.id).with_for_update(skip_locked=True, of=tasks)
         if (id := connection.scalar(best)) is None:
             return None
         lease = {
@@ -123,9 +111,7 @@ def end(connection: sa.Connection, kind: Kind, subject: str, status: str, **resu
     """Give a job or a dataset its final status."""
     connection.execute(sa.delete(tasks).where(tasks.c.subject == subject))
     table, times = (datasets, {}) if kind == "ingest" else (jobs, {"finished_at": Now()})
-    connection.execute(
-        sa.update(table).where(table.c.id == subject).values(status=status, **times, **results)
-    )
+    connection.execute(sa.update(table).where(table.c.id == subject).values(status=status, **times, **results))
 
 
 def cancel(connection: sa.Connection, subject: str) -> None:
@@ -143,16 +129,8 @@ def release(connection: sa.Connection, which: sa.ColumnElement[bool], *, died: b
         if task.cancelling:
             end(connection, task.kind, task.subject, "cancelled")
         elif task.deaths + died >= _MOST_DEATHS:
-            message = (
-                f"Its worker died {_MOST_DEATHS} times without progress. Most often, memory has run out."
-            )
-            end(
-                connection,
-                task.kind,
-                task.subject,
-                "failed",
-                error={"code": "worker_died", "message": message},
-            )
+            message = f"Its worker died {_MOST_DEATHS} times without progress. Most often, memory has run out."
+            end(connection, task.kind, task.subject, "failed", error={"code": "worker_died", "message": message})
         else:
             freed = {"worker": None, "lease_until": None, "wants_help": False, "deaths": task.deaths + died}
             connection.execute(sa.update(tasks).where(tasks.c.id == task.id).values(freed))
@@ -180,11 +158,7 @@ def release_worker(store: Store, worker: str, *, died: bool) -> None:
 def find_lead(store: Store) -> Claim | None:
     """The fit that wants help and has the least of it."""
     helpers = sa.select(sa.func.count()).where(workers.c.subject == tasks.c.subject).scalar_subquery()
-    query = (
-        sa.select(*_CLAIM)
-        .where(tasks.c.wants_help, tasks.c.lease_until > Now())
-        .order_by(helpers, tasks.c.id)
-    )
+    query = sa.select(*_CLAIM).where(tasks.c.wants_help, tasks.c.lease_until > Now()).order_by(helpers, tasks.c.id)
     with store.database.reading() as connection:
         row = connection.execute(query.limit(1)).first()
     return Claim(*row) if row else None

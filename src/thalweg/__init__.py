@@ -7,17 +7,7 @@ from thalweg.shared.errors import Conflict, Failed, Invalid, NotFound, ThalwegEr
 if TYPE_CHECKING:
     from thalweg.client import Client, Job, Model
 
-__all__ = [
-    "Client",
-    "Conflict",
-    "Failed",
-    "Invalid",
-    "Job",
-    "Model",
-    "NotFound",
-    "ThalwegError",
-    "Unavailable",
-]
+__all__ = ["Client", "Conflict", "Failed", "Invalid", "Job", "Model", "NotFound", "ThalwegError", "Unavailable"]
 
 
 def __getattr__(name: str) -> object:

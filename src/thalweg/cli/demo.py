@@ -20,8 +20,7 @@ app = typer.Typer()
 
 @app.command()
 def demo(
-    exit: Annotated[bool, Option("--exit", help="Stop when the results are printed.")] = False,
-    home: Home = None,
+    exit: Annotated[bool, Option("--exit", help="Stop when the results are printed.")] = False, home: Home = None
 ) -> None:
     """Serve, fit the Palmer penguins, and warm-start from that model."""
     with (files("thalweg") / "demo" / "penguins.csv").open() as file:

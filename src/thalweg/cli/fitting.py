@@ -68,9 +68,7 @@ def fit(
         "warm_start": _given(model=warm_start),
         "model": _given(loss=loss, l2=l2),
         "optimizer": _given(name=optimizer, learning_rate=learning_rate, batch_size=batch_size),
-        "stop": _given(
-            tolerance=tolerance, max_epochs=max_epochs, max_steps=max_steps, max_seconds=max_seconds
-        ),
+        "stop": _given(tolerance=tolerance, max_epochs=max_epochs, max_steps=max_steps, max_seconds=max_seconds),
     }
     for section, given in sections.items():
         if given:
@@ -78,19 +76,14 @@ def fit(
     _check(fields | {"dataset": file})
     with connect(home) as client:
         reading = _given(
-            delimiter="\t" if delimiter == r"\t" else delimiter,
-            decimal=decimal,
-            encoding=encoding,
-            header=header,
+            delimiter="\t" if delimiter == r"\t" else delimiter, decimal=decimal, encoding=encoding, header=header
         )
         with _status("reading the data"):
             dataset = client.dataset(file) if is_dataset else client.upload(file, **reading)
         known = {column.name for column in dataset.columns}
         for role, listed in _given(features=features, exclude=exclude, categorical=categorical).items():
             fields[role] = [
-                name
-                for item in listed
-                for name in ([item] if item in known else map(str.strip, item.split(",")))
+                name for item in listed for name in ([item] if item in known else map(str.strip, item.split(",")))
             ]
         for warning in dataset.warnings:
             print(f"Warning: {warning.message}", file=sys.stderr)
@@ -122,7 +115,7 @@ def resume(
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
-    """Go on with a cancelled job. Any option for stopping replaces all of the job's own."""
+    """Go on with a cancelled job. Options change its limits."""
     stop = _given(tolerance=tolerance, max_epochs=max_epochs, max_steps=max_steps, max_seconds=max_seconds)
     with connect(home) as client:
         follow(client, client.job(job).resume(stop or None), as_json)
@@ -132,10 +125,7 @@ def follow(client: "Client", job: "Job", as_json: bool = False) -> None:
     try:
         job.wait(progress=True)
     except KeyboardInterrupt:
-        print(
-            f"The job is kept: `thalweg watch {job.id}` follows it, and `thalweg cancel` stops it.",
-            file=sys.stderr,
-        )
+        print(f"The job is kept: `thalweg watch {job.id}` follows it, and `thalweg cancel` stops it.", file=sys.stderr)
         raise typer.Exit(130) from None
     if as_json:
         print(json.dumps(job.reply.model_dump(mode="json"), indent=2))

@@ -63,17 +63,12 @@ def datasets(limit: Limit = 20, delete: Delete = None, as_json: AsJson = False, 
             _list(client.datasets(), columns, limit, as_json)
 
 
-def _list(
-    items: Iterable[Any], columns: dict[str, Callable[[Any], object]], limit: int, as_json: bool
-) -> None:
+def _list(items: Iterable[Any], columns: dict[str, Callable[[Any], object]], limit: int, as_json: bool) -> None:
     items = islice(items, limit)
     if as_json:
         print(json.dumps([item.model_dump(mode="json") for item in items], indent=2))
         return
-    rows = (
-        [item.id, item.name, *(cell(item) for cell in columns.values()), _local(item.created_at)]
-        for item in items
-    )
+    rows = ([item.id, item.name, *(cell(item) for cell in columns.values()), _local(item.created_at)] for item in items)
     print_table(["id", "name", *columns, "created"], rows)
 
 

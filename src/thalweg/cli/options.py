@@ -8,9 +8,7 @@ from typer import Option
 if TYPE_CHECKING:
     from thalweg.client import Client
 
-Home = Annotated[
-    Path | None, Option(help="Where the embedded service keeps its data.", show_default="~/.thalweg")
-]
+Home = Annotated[Path | None, Option(help="Where the embedded service keeps its data.", show_default="~/.thalweg")]
 Threads = Annotated[int | None, Option(min=1, help="Threads of each worker.", show_default="every core")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON alone.")]
 

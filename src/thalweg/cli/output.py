@@ -22,9 +22,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     table = Table(box=None, header_style="bold", pad_edge=False)
     for place, header in enumerate(headers):
         is_numeric = any(isinstance(row[place], int | float) for row in rows)
-        table.add_column(
-            header, justify="right" if is_numeric else "left", overflow="fold", no_wrap=header == "id"
-        )
+        table.add_column(header, justify="right" if is_numeric else "left", overflow="fold", no_wrap=header == "id")
     for row in rows:
         table.add_row(*map(_cell, row))
     console = Console(markup=False, emoji=False, highlight=False)
@@ -53,7 +51,7 @@ def print_result(client: "Client", job: "Job") -> None:
     print()
     own = {name: value for name, value in reply.metrics.items() if name not in ("rows", "parent")}
     parent = reply.metrics.get("parent")
-    scores = [
+    scores: list[list[object]] = [
         ["this model", *own.values()],
         *([["its parent", *parent.values()]] if isinstance(parent, dict) else []),
     ]
@@ -62,12 +60,9 @@ def print_result(client: "Client", job: "Job") -> None:
     effects = {name: parameters.coefficients[name] * scale for name, scale in parameters.scales.items()}
     largest = sorted(effects, key=lambda name: -abs(effects[name]))[:_LARGEST]
     names = [name for name in parameters.coefficients if name not in effects] + largest
-    title = (
-        f"largest {_LARGEST} of {len(effects):,} coefficients" if len(effects) > _LARGEST else "coefficient"
-    )
+    title = f"largest {_LARGEST} of {len(effects):,} coefficients" if len(effects) > _LARGEST else "coefficient"
     print_table(
-        [title, "value", "per std. dev."],
-        ([name, parameters.coefficients[name], effects.get(name)] for name in names),
+        [title, "value", "per std. dev."], ([name, parameters.coefficients[name], effects.get(name)] for name in names)
     )
     if reply.warnings:
         print()

@@ -92,9 +92,7 @@ class Client:
 
     def _upload_folder(self, folder: Path, options: dict[str, Any]) -> Any:
         files = tables.files_in(folder)
-        dataset = path_of(
-            "datasets", self._call("POST", "/v1/datasets", params=options | {"parts": True})["id"]
-        )
+        dataset = path_of("datasets", self._call("POST", "/v1/datasets", params=options | {"parts": True})["id"])
         for place, path in files.items():
             self._send_file("PUT", f"{dataset}/parts/{quote(place)}", path, {})
         return self._call("POST", f"{dataset}/complete")

@@ -19,52 +19,34 @@ class Connection:
         self.retry_seconds = retry_seconds
         if settings.url and not settings.url.startswith(("http://", "https://")):
             raise Invalid(
-                "bad_setting",
-                f"The service's URL must begin with http:// or https://, unlike {settings.url!r}.",
+                "bad_setting", f"The service's URL must begin with http:// or https://, unlike {settings.url!r}."
             )
         self._embedded = None if settings.url else Embedded(settings)
         self.url = self._embedded.url() if self._embedded else str(settings.url).rstrip("/")
         self._has_answered = self._embedded is not None
         self._http = httpx.Client(
-            headers={"Authorization": f"Bearer {settings.token.get_secret_value()}"}
-            if settings.token
-            else None,
+            headers={"Authorization": f"Bearer {settings.token.get_secret_value()}"} if settings.token else None,
             timeout=httpx.Timeout(300, connect=5),
             trust_env=self._embedded is None,  # no proxy for our own machine
             verify=self.url.startswith("https"),  # loading certificates is most of a client's start-up
         )
 
     def call(
-        self,
-        method: str,
-        path: str,
-        *,
-        body: Callable[[], Iterable[bytes] | bytes] | None = None,
-        **options: Any,
+        self, method: str, path: str, *, body: Callable[[], Iterable[bytes] | bytes] | None = None, **options: Any
     ) -> Any:
         """The reply's JSON. `body` is called afresh for each try."""
-        options["params"] = {
-            name: value for name, value in options.get("params", {}).items() if value is not None
-        }
+        options["params"] = {name: value for name, value in options.get("params", {}).items() if value is not None}
         give_up_at, pause = None, 0.05
         while True:
             try:
-                return self._read(
-                    self._http.request(method, self.url + path, content=body and body(), **options)
-                )
+                return self._read(self._http.request(method, self.url + path, content=body and body(), **options))
             except (httpx.TransportError, Unavailable) as error:
-                patience = (
-                    self.retry_seconds
-                    if self._has_answered
-                    else min(self.retry_seconds, _FIRST_CONTACT_SECONDS)
-                )
+                patience = self.retry_seconds if self._has_answered else min(self.retry_seconds, _FIRST_CONTACT_SECONDS)
                 give_up_at = give_up_at or time.monotonic() + patience
                 if time.monotonic() >= give_up_at:
                     if isinstance(error, Unavailable):
                         raise
-                    raise Unavailable(
-                        "no_service", f"The service at {self.url} does not answer: {error}"
-                    ) from error
+                    raise Unavailable("no_service", f"The service at {self.url} does not answer: {error}") from error
             time.sleep(pause)
             pause = min(2 * pause, 1)
             if self._embedded:

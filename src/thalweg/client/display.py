@@ -13,12 +13,7 @@ from thalweg.shared.spec.progress import Job
 @contextlib.contextmanager
 def following() -> Iterator[Callable[[Job], None]]:
     console = Console(stderr=True)
-    columns = (
-        TextColumn("{task.fields[phase]}"),
-        BarColumn(24),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}"),
-    )
+    columns = (TextColumn("{task.fields[phase]}"), BarColumn(24), TimeElapsedColumn(), TextColumn("{task.description}"))
     with Progress(
         *columns, console=console, transient=True, disable=not (console.is_terminal or console.is_jupyter)
     ) as bar:
@@ -26,9 +21,7 @@ def following() -> Iterator[Callable[[Job], None]]:
 
         def show(job: Job) -> None:
             if (now := job.progress) is None or job.started_at is None:
-                bar.update(
-                    task, phase="waiting for the data or a worker" if job.status == "queued" else "encoding"
-                )
+                bar.update(task, phase="waiting for the data or a worker" if job.status == "queued" else "encoding")
                 return
             text = f"loss {now.loss:.6g}  step {now.step:,}  epoch {now.epoch:.3g}"
             if now.rows_per_second:

@@ -72,13 +72,8 @@ class Model(_Handle[model.Model]):
             yield rows
             return
         table = tables.as_arrow(rows)
-        needed = {
-            *(self.reply.spec.features or []),
-            *table.column_names[:1],
-        }  # one at least, to count the rows
-        table = table.select(
-            [name for name in table.column_names if name in needed or name.strip() in needed]
-        )
+        needed = {*(self.reply.spec.features or []), *table.column_names[:1]}  # one at least, to count the rows
+        table = table.select([name for name in table.column_names if name in needed or name.strip() in needed])
         size = _CELLS_A_REQUEST // max(table.num_columns, 1)
         for start in range(0, max(len(table), 1), size):
             yield table.slice(start, size).to_pydict()
@@ -98,9 +93,7 @@ class Job(_Handle[progress.Job]):
         return f"<Job {self.id}: {self.reply.status}>"
 
     def _update(self, method: str, suffix: str = "", **options: Any) -> Self:
-        self.reply = progress.Job.model_validate(
-            self._connection.call(method, self._path + suffix, **options)
-        )
+        self.reply = progress.Job.model_validate(self._connection.call(method, self._path + suffix, **options))
         return self
 
     def refresh(self, wait: float = 0) -> Self:
@@ -127,11 +120,7 @@ class Job(_Handle[progress.Job]):
         """The model, once there is one. Raises `Failed` if the job fails or is cancelled."""
         job = self.wait(timeout, progress=progress).reply
         if job.model is None:
-            cause = (
-                (job.error.code, job.error.message)
-                if job.error
-                else ("cancelled", f"Job {job.id} was cancelled.")
-            )
+            cause = (job.error.code, job.error.message) if job.error else ("cancelled", f"Job {job.id} was cancelled.")
             raise Failed(*cause)
         return Model(self._connection, self._connection.call("GET", path_of("models", job.model)))
 

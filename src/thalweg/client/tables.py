@@ -48,9 +48,7 @@ def as_arrow(frame: Any) -> Any:
         return pa.table(frame)
     except (TypeError, ValueError, AttributeError, pa.ArrowException) as error:
         kinds = "a path, a pandas or Polars frame, a dictionary of columns or a list of rows"
-        raise Invalid(
-            "bad_table", f"Cannot read a {type(frame).__name__} as rows; give {kinds}. ({error})"
-        ) from error
+        raise Invalid("bad_table", f"Cannot read a {type(frame).__name__} as rows; give {kinds}. ({error})") from error
 
 
 def as_parquet(frame: Any) -> bytes:
@@ -59,9 +57,7 @@ def as_parquet(frame: Any) -> bytes:
 
     table, sink = as_arrow(frame), pa.BufferOutputStream()
     repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
-    pyarrow.parquet.write_table(
-        table, sink, compression="none", use_dictionary=repeating, write_statistics=False
-    )
+    pyarrow.parquet.write_table(table, sink, compression="none", use_dictionary=repeating, write_statistics=False)
     return bytes(sink.getvalue())
 
 

@@ -35,15 +35,13 @@ def serve(settings: Settings, host: str, port: int, workers: int, *, transient: 
             from thalweg.api.app import create_app
 
             app = create_app(store, lambda: server.should_exit)
-            limits = {"timeout_graceful_shutdown": 3, "timeout_keep_alive": 75}
-            server: uvicorn.Server = uvicorn.Server(
-                uvicorn.Config(app, log_config=None, access_log=False, ws="none", **limits)
-            )  # type: ignore[arg-type]
+            config = uvicorn.Config(
+                app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=3, timeout_keep_alive=75
+            )
+            server: uvicorn.Server = uvicorn.Server(config)
             _in_background(lambda: reconciler.reconcile(store, stopping))
             _in_background(lambda: reconciler.tidy(store, stopping))
-            _in_background(
-                lambda: _supervise(supervisor, store, lambda: server.should_exit or stopping.is_set())
-            )
+            _in_background(lambda: _supervise(supervisor, store, lambda: server.should_exit or stopping.is_set()))
             if transient:
                 clients = home.open_lock(settings, home.CLIENTS)  # kept to the end, so that newcomers wait
                 _in_background(lambda: _stop_when_alone(clients))
@@ -65,8 +63,7 @@ def _sole_service(settings: Settings) -> IO[str]:
         if time.monotonic() > deadline:
             running = home.service_url(settings) or "it is starting"
             raise Conflict(
-                "already_serving",
-                f"A service runs on {settings.home} already ({running}). Use it, or set --home.",
+                "already_serving", f"A service runs on {settings.home} already ({running}). Use it, or set --home."
             )
         time.sleep(0.05)
     file.truncate(0)
@@ -81,9 +78,7 @@ def _listen(settings: Settings, host: str, port: int) -> socket.socket:
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
         )
     except OSError as error:
-        raise Conflict(
-            "cannot_listen", f"Cannot listen on {host}:{port}: {error.strerror}. Set --port."
-        ) from None
+        raise Conflict("cannot_listen", f"Cannot listen on {host}:{port}: {error.strerror}. Set --port.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 

@@ -32,14 +32,7 @@ class Supervisor:
 
     def _spawn(self) -> _Child:
         id = new_id("worker")
-        options = [
-            "--home",
-            str(self.settings.home),
-            "--threads",
-            str(self.settings.threads),
-            "--supervised-as",
-            id,
-        ]
+        options = ["--home", str(self.settings.home), "--threads", str(self.settings.threads), "--supervised-as", id]
         command = [sys.executable, "-P", "-m", "thalweg", "worker", *options, *["--quiet"] * self.quiet]
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, bufsize=0)
         assert process.stdout is not None

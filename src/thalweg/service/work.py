@@ -15,9 +15,7 @@ from thalweg.worker.main import run_worker
 
 def work(settings: Settings, supervised_as: str | None, quiet: bool) -> None:
     configure_logs(quiet)
-    signal.signal(
-        signal.SIGTERM, lambda *_: sys.exit(0)
-    )  # as a container's first process, it would be ignored
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # as a container's first process, it would be ignored
     store, alive = Store(settings), settings.in_home("worker.alive")
     if not supervised_as:
         _migrate_patiently(store)

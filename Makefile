@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Set on some machines to work around old OpenBLAS builds; they would slow the peers.
+BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks
+
+.PHONY: demo test lint bench bench-cluster
+
+demo: .venv/base
+	$(BIN)/thalweg demo
+
+test: .venv/dev
+	$(BIN)/pytest
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/bench
+	$(BENCH) $(ONLY)
+
+bench-cluster: .venv/bench
+	$(BENCH) cluster.recovery cluster.scaling cluster.memory cluster.load cluster.chaos
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt uv
+
+.venv/dev: EXTRAS := [dev]
+.venv/bench: EXTRAS := [dev,bench]
+.venv/base .venv/dev .venv/bench: pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt -e '.$(EXTRAS)'
+	touch $@

@@ -1,0 +1,178 @@
+"""The cluster on one machine: faults, scaling, memory and load."""
+
+import contextlib
+import os
+import signal
+import statistics
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import redis
+
+from benchmarks import data
+from benchmarks.timing import median_seconds, timed
+from tests import chaos as faults
+from tests.deployments import S3, Cluster, PostgreSQL, Service, until
+from tests.load import run_load
+from tests.tables import AMOUNT, EVENT, await_step, mixed
+from thalweg.shared.records import pack, unpack
+
+
+def steps(count):
+    return {"optimizer": {"name": "gd", "learning_rate": 1e-3}, "stop": {"tolerance": 0, "max_steps": count}}
+
+
+def chaos(folder):
+    with PostgreSQL() as postgresql, S3(folder) as s3, Cluster(folder, postgresql, s3, **faults.SETTINGS) as cluster:
+        run = faults.Chaos(cluster, seed=2)
+        seconds, jobs = timed(lambda: run.run(least_faults=200, least_jobs=100))
+    print(
+        f"{jobs} jobs ended as if undisturbed through {run.faults.total()} faults in {seconds:.0f} s: {dict(run.faults)}"
+    )
+
+
+def recovery(folder):
+    """With the default lease."""
+    with PostgreSQL() as postgresql, Cluster(folder, postgresql) as cluster:
+        cluster.add_workers(3)
+        client = cluster.client
+        job = client.submit(mixed(2_000_000, numbers=20), **EVENT, **steps(10**9))
+
+        def longest_pause(role, how):
+            until(lambda: job.refresh().progress and job.progress.workers == 3)
+            time.sleep(3)
+            victim = until(lambda: cluster.pids(role, job.id))[0]
+            os.kill(victim, how)
+            step, moved_at, longest = job.refresh().progress.step, time.monotonic(), 0
+            for _ in range(8):
+                step = await_step(job, step + 1)
+                longest, moved_at = max(longest, time.monotonic() - moved_at), time.monotonic()
+            cluster.add_workers(1)
+            until(lambda: victim not in cluster.pids(role, job.id))
+            return longest
+
+        for role, how, goal in [("fit", signal.SIGKILL, 15), ("assist", signal.SIGKILL, 3), ("fit", signal.SIGTERM, 3)]:
+            pauses = [longest_pause(role, how) for _ in range(3)]
+            print(f"{how.name} to a worker in {role}: new steps after at most {max(pauses):.2f} s (goal {goal} s)")
+        short = mixed(1000).to_dict("list")
+        waits = [(time.sleep(1), timed(lambda: client.submit(short, **AMOUNT).result())[0])[1] for _ in range(5)]
+        print(f"A short job behind a long one on every worker: done after at most {max(waits):.2f} s")
+        cancels = []
+        for _ in range(5):
+            cancels.append(timed(lambda: job.cancel().wait())[0])
+            await_step(job.resume(), job.progress.step + 50)
+        print(f"Cancel: at most {max(cancels):.2f} s (goal 1 s)")
+
+
+def scaling(folder):
+    tables = {
+        "narrow (2M x 100)": (data.frame_of(*data.dense(2_000_000, 100)), {"target": "y", **steps(300)}),
+        "wide (4M rows, 100,000 levels)": (mixed(4_000_000, numbers=10, levels=100_000), {**EVENT, **steps(400)}),
+    }
+    with PostgreSQL() as postgresql, Cluster(folder, postgresql) as cluster:
+        cluster.add_workers(1)
+        for name, (table, job) in tables.items():
+            dataset = cluster.client.upload(table)
+
+            def fit(dataset=dataset, job=job):
+                cluster.client.submit(dataset, **job).result()
+
+            fit()
+            alone, together = [], []
+            for _ in range(3):
+                alone.append(timed(fit)[0])
+                (second,) = cluster.add_workers(1)
+                together.append(timed(fit)[0])
+                second.popen.terminate()
+                second.popen.wait()
+            one, two = statistics.median(alone), statistics.median(together)
+            a_round = 1000 / job["stop"]["max_steps"]
+            print(
+                f"{name}: one worker {one:.1f} s, two {two:.1f} s: {one / two:.2f}x (goal 1.7x); a round {one * a_round:.1f} ms and {two * a_round:.1f} ms"
+            )
+        with redis.Redis.from_url(cluster.redis.url) as server:
+            for parameters in (101, 100_011):
+                vector = np.zeros(parameters)
+
+                def trade(vector=vector):
+                    server.rpush("cost", pack({"parameters": vector}))
+                    return vector + unpack(server.lpop("cost"))["parameters"]
+
+                print(
+                    f"The lead's cost for one helper, {parameters:,} parameters: {1000 * median_seconds(trade, 200):.2f} ms a round"
+                )
+
+
+@contextlib.contextmanager
+def peak_memory(processes):
+    """Each process's greatest anonymous memory, looked at 50 times a second."""
+    peaks, done = dict.fromkeys(processes, 0), threading.Event()
+
+    def watch():
+        while not done.wait(0.02):
+            for name, pid in processes.items():
+                status = Path(f"/proc/{pid}/status").read_text()
+                peaks[name] = max(peaks[name], int(status.partition("RssAnon:")[2].split()[0]) // 1024)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield peaks
+    finally:
+        done.set()
+        watcher.join()
+
+
+def memory(folder):
+    block = mixed(500_000, numbers=20, levels=1000).round(6).to_csv(index=False).encode()
+    header, _, rows = block.partition(b"\n")
+    copies = -(-500_000_000 // len(rows))
+    with PostgreSQL() as postgresql, Cluster(folder, postgresql) as cluster:
+        workers = cluster.add_workers(2, threads=2)
+        processes = {"API": cluster.api.pid, **{f"worker {place}": worker.pid for place, worker in enumerate(workers)}}
+        times = []
+        for repeats in (copies, 10 * copies):
+            with (folder / "large.csv").open("wb") as file:
+                file.writelines([header + b"\n", *[rows] * repeats])
+                os.fsync(file.fileno())
+            with peak_memory(processes) as peaks:
+                seconds, model = timed(lambda: cluster.client.submit(folder / "large.csv", **EVENT).result())
+            times.append(seconds)
+            print(
+                f"{repeats * len(rows) / 1e9:.1f} GB, {model.rows:,} rows: {seconds:.1f} s; peak MiB {peaks} (goal 1 GB)",
+                flush=True,
+            )
+            cluster.client.delete_dataset(model.spec.dataset)
+    print(f"Ten times the rows take {times[1] / times[0]:.1f} times as long (goal 12)")
+
+
+def load(folder):
+    with PostgreSQL() as postgresql:
+        for name, start in [
+            ("embedded", lambda: Service(folder / "one")),
+            ("cluster", lambda: Cluster(folder / "many", postgresql)),
+        ]:
+            with start() as service:
+                service.add_workers(2 * (name == "cluster"))
+                done = run_load(service, jobs=500, submitters=20, pollers=50)
+                print(
+                    f"{name}: {done.jobs} of 500 jobs and {done.polls:,} polls in {done.seconds:.1f} s, with no error"
+                )
+                jobs = [
+                    service.client.submit(mixed(100), **AMOUNT, **steps(count - 1)).wait() for count in (1000, 100_000)
+                ]
+                for call in ("history?after={recent}", "history?points=200", ""):
+                    paths = [
+                        f"/v1/jobs/{job.id}/{call.format(recent=job.progress.step - 20)}".rstrip("/") for job in jobs
+                    ]
+                    few, many = (
+                        median_seconds(
+                            lambda path=path, service=service: service.http.get(path).raise_for_status(), 200
+                        )
+                        for path in paths
+                    )
+                    print(
+                        f"  {call or 'the job':24} 1,000 points {few * 1000:.1f} ms, 100,000 points {many * 1000:.1f} ms: {many / few:.2f}x (goal 2x)"
+                    )

@@ -1,0 +1,103 @@
+import contextlib
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from tests.deployments import THALWEG, environment, until
+from tests.tables import AMOUNT, await_step, mixed
+from thalweg.shared import home
+from thalweg.shared.settings import Settings
+
+
+@pytest.fixture
+def thalweg(service, tmp_path):
+    """Finds the service through its home folder."""
+    mixed(300).to_csv(tmp_path / "t.csv", index=False)
+
+    def run(*arguments, **settings):
+        variables = environment(**{"home": service.home} | settings)
+        return subprocess.run([*THALWEG, *arguments], env=variables, cwd=tmp_path, capture_output=True, text=True)
+
+    return run
+
+
+def test_fit_prints_metrics_and_coefficients(thalweg):
+    done = thalweg("fit", "t.csv", "--target", "event", "--exclude", "amount,x2")
+    assert done.returncode == 0, done.stderr
+    assert all(word in done.stdout for word in ("converged", "auc", "(intercept)", "group=g001", "event = 1"))
+    assert "x2" not in done.stdout
+
+
+def test_json_is_the_job_alone_and_options_override_a_spec(thalweg, tmp_path, client):
+    (tmp_path / "spec.json").write_text(json.dumps(AMOUNT | {"model": {"l2": 1, "standardize": False}}))
+    first = json.loads(thalweg("fit", "t.csv", "--spec", "spec.json", "--l2", "0.5", "--json").stdout)
+    second = json.loads(thalweg("fit", first["spec"]["dataset"], "--warm-start", first["model"], "--json").stdout)
+    assert (second["spec"]["model"]["l2"], second["spec"]["model"]["standardize"]) == (0.5, False)
+    assert client.model(second["model"]).parent == first["model"]
+    for collection, id in [("jobs", second["id"]), ("models", second["model"]), ("datasets", first["spec"]["dataset"])]:
+        assert id in thalweg(collection).stdout
+        assert thalweg(collection, "--delete", id).returncode == 0
+        assert id not in thalweg(collection, "--json").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (["fit", "none.csv", "--target", "y"], 2, "none.csv"),
+        (["fit", "t.csv"], 2, "`target` is required"),
+        (["fit", "t.csv", "--target", "amont"], 1, "Did you mean 'amount'?"),
+        (["fit", "t.csv", "--target", "amount", "--optimizer", "gd", "--learning-rate", "50"], 1, "too high"),
+        (["serve", "--port", "0"], 1, "already"),
+    ],
+)
+def test_failures_have_a_status_and_a_sentence(thalweg, arguments, status, words):
+    done = thalweg(*arguments)
+    assert done.returncode == status and words in done.stderr and "Traceback" not in done.stderr
+
+
+def test_it_will_not_listen_beyond_loopback_without_a_token(thalweg, tmp_path):
+    done = thalweg("serve", "--host", "0.0.0.0", "--port", "0", home=tmp_path / "other")
+    assert done.returncode == 2 and "THALWEG_TOKEN" in done.stderr
+
+
+def test_names_reach_the_terminal_as_plain_text(thalweg, tmp_path):
+    (tmp_path / "odd.csv").write_text("[red]x\x1b[2J,y\n1,2\n2,3\n4,7\n")
+    assert r"[red]x\x1b[2J" in thalweg("fit", "odd.csv", "--target", "y").stdout
+
+
+def test_cancel_resume_and_watch(thalweg, client):
+    job = client.submit(mixed(5000), **AMOUNT, optimizer={"name": "gd"}, stop={"tolerance": 0, "max_steps": 10**9})
+    await_step(job)
+    assert "cancelled" in thalweg("cancel", job.id).stdout
+    assert thalweg("watch", job.id).returncode == 1
+    assert "converged" in thalweg("resume", job.id, "--tolerance", "1e-6").stdout
+
+
+def test_a_terminal_shows_the_live_loss(thalweg, service, tmp_path):
+    ours, theirs = pty.openpty()
+    arguments = ["fit", "t.csv", "--target", "amount", "--optimizer", "gd", "--tolerance", "0", "--max-seconds", "1.5"]
+    variables = environment(url=service.url, TERM="xterm", COLUMNS="120")
+    with subprocess.Popen([*THALWEG, *arguments], env=variables, cwd=tmp_path, stdout=theirs, stderr=theirs):
+        os.close(theirs)
+        screen = b""
+        with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+            while chunk := terminal.read(4096):
+                screen += chunk
+    assert all(word in screen.decode() for word in ("fitting", "━", "rows/s", "rmse"))
+
+
+def test_with_no_service_the_demo_starts_one_that_stops_after_it(thalweg, tmp_path):
+    done = thalweg("demo", "--exit", home=tmp_path / "fresh")
+    assert done.returncode == 0 and done.stdout.count("converged") == 2 and "6 carried, 2 added" in done.stdout
+    until(lambda: home.service_url(Settings(home=tmp_path / "fresh")) is None)
+
+
+def test_the_cli_and_the_client_start_without_heavy_libraries():
+    script = (
+        "import sys, thalweg.cli, thalweg.client; print({'numba', 'numpy', 'pyarrow', 'sqlalchemy'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

@@ -1,0 +1,120 @@
+"""Seeded faults against a cluster that is kept busy with jobs whose undisturbed results are known."""
+
+import random
+import signal
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import sqlalchemy as sa
+
+from tests.deployments import until
+from tests.tables import AMOUNT, EVENT, mixed, outcome, trace
+from thalweg import Client, Unavailable
+from thalweg.shared.store import tables
+from thalweg.shared.store.stores import Store
+
+JOBS = [
+    {**EVENT, "optimizer": {"name": "gd"}, "stop": {"tolerance": 0, "max_steps": 300}},
+    {**AMOUNT, "optimizer": {"name": "sgd", "batch_size": 128}, "stop": {"tolerance": 0, "max_epochs": 150}},
+    {**EVENT, "stop": {"tolerance": 0}},
+]
+SETTINGS = {"lease_seconds": 2, "checkpoint_seconds": 0.3}
+
+
+class Chaos:
+    def __init__(self, cluster, seed):
+        self.cluster, self.random = cluster, random.Random(seed)
+        self.store = Store(cluster.own_settings())
+        self.faults = Counter()
+
+    def run(self, least_faults, least_jobs):
+        """Gives the number of jobs. Each has ended as if undisturbed, and its poller saw every step once."""
+        cluster, table = self.cluster, mixed(400_000, numbers=8, levels=600)
+        cluster.add_workers(3)
+        dataset = cluster.client.upload(table)
+        expected = [outcome(cluster.client.submit(dataset, **job)) for job in JOBS]
+        enough, checked = threading.Event(), []
+
+        def keep_submitting(first):
+            with Client(cluster.url, retry_seconds=120) as client:
+                turn = first
+                while not enough.is_set():
+                    # Now and then from a new upload, so that faults strike ingestion and encoding too.
+                    job = client.submit(table if turn % 4 == 3 else dataset, **JOBS[turn % len(JOBS)])
+                    polled = trace(job.follow())
+                    assert job.status == "succeeded", job.reply
+                    assert (job.result().coefficients, polled) == expected[turn % len(JOBS)], job.id
+                    checked.append(job.id)
+                    turn += 1
+
+        kinds = [
+            self.kill_lead,
+            self.kill_helper,
+            self.kill_api,
+            self.kill_postgresql,
+            self.empty_redis,
+            self.freeze_lead,
+            self.deliver_twice,
+        ]
+        with ThreadPoolExecutor(2) as pool:
+            clients = [pool.submit(keep_submitting, first) for first in range(2)]
+            try:
+                while self.faults.total() < least_faults or len(checked) < least_jobs:
+                    for fault in self.random.sample(kinds, len(kinds)):
+                        time.sleep(self.random.uniform(0.1, 1.0))
+                        if any(client.done() for client in clients):
+                            return [client.result() for client in clients if client.done()]  # raises
+                        fault()
+                        self.faults[fault.__name__] += 1
+            finally:
+                enough.set()
+                self.store.database.engine.dispose()
+            for client in clients:
+                client.result()
+        assert sorted(job.id for job in cluster.client.jobs())[len(JOBS) :] == sorted(checked)
+        assert all(worker.popen.poll() is None for worker in cluster.workers), "a worker died of its own accord"
+        return len(checked)
+
+    def _victim(self, helper):
+        """A worker in that role. A job's lead is spared its third death, which would rightly fail the job."""
+        tasks, workers = tables.tasks.c, tables.workers.c
+        leading = sa.select(tasks.worker).where(tasks.worker.is_not(None), *[] if helper else [tasks.deaths < 2])
+        role = (workers.activity == "assist") & workers.id.not_in(leading) if helper else workers.id.in_(leading)
+        at_risk = sa.exists().where(tasks.deaths >= 2)
+
+        def find():
+            try:
+                with self.store.database.reading() as connection:
+                    pids = connection.scalars(sa.select(workers.pid).where(role, ~at_risk)).all()
+            except Unavailable:
+                return []
+            return [worker for worker in self.cluster.workers if worker.pid in pids]
+
+        return self.random.choice(until(find, 120, "a worker to strike"))
+
+    def kill_lead(self):
+        self._victim(helper=False).restart()
+
+    def kill_helper(self):
+        self._victim(helper=True).restart()
+
+    def kill_api(self):
+        self.cluster.api.restart()
+
+    def kill_postgresql(self):
+        self.cluster.postgresql.process.restart()
+
+    def empty_redis(self):
+        self.cluster.redis.process.restart()
+
+    def freeze_lead(self):
+        lead = self._victim(helper=False)
+        lead.popen.send_signal(signal.SIGSTOP)
+        time.sleep(1.75 * SETTINGS["lease_seconds"])
+        lead.popen.send_signal(signal.SIGCONT)
+
+    def deliver_twice(self):
+        # All wake-up messages are alike, so sending more is delivering each again.
+        self.store.queue.wake(6)

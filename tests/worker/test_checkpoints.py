@@ -1,0 +1,61 @@
+"""Resuming from any step gives the bits of a run that never stopped."""
+
+import pytest
+
+from tests.tables import EVENT, mixed, trace
+from thalweg.api.submission import submit
+from thalweg.shared.data.model import load_model
+from thalweg.shared.learn.descent import OPTIMIZERS
+from thalweg.shared.settings import Settings
+from thalweg.shared.spec.job import JobRequest
+from thalweg.shared.store import history, jobs, tasks
+from thalweg.shared.store.stores import Store
+from thalweg.worker.crew import Crew
+from thalweg.worker.fit import fit_job
+from thalweg.worker.lease import Lease
+from thalweg.worker.recorder import Recorder
+from thalweg.worker.work import Threads
+
+TABLES = {
+    "large and wide": lambda: mixed(250_000, numbers=16, levels=700),
+    "small": lambda: mixed(300),
+    "separated": lambda: mixed(300).assign(event=lambda rows: rows["x0"] * 10 > rows["x1"]),
+}
+
+
+@pytest.fixture
+def store(tmp_path):
+    store = Store(Settings(home=tmp_path, database_url=None, broker_url=None, storage_url=None, lease_seconds=600))
+    store.database.migrate()
+    yield store
+    store.database.engine.dispose()
+
+
+def run(store, request):
+    job, attempts = submit(store, request, b"", None), 0
+    while claim := tasks.claim(store, "worker"):
+        fit_job(Crew(store, Lease(claim), Threads(1, store.blobs), None))
+        attempts += 1
+    job = jobs.get(store, job.id)
+    model = load_model(store, job.model)
+    return (
+        attempts,
+        job,
+        (model.coefficients.tolist(), trace(history.following(store, job.id, -1, 1000).points), job.warnings),
+    )
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("table", TABLES)
+def test_stopping_after_every_step_changes_nothing(store, monkeypatch, optimizer, table):
+    fields = {**EVENT, "optimizer": {"name": optimizer}, "stop": {"max_steps": 40 if optimizer == "auto" else 12}}
+    _, job, expected = run(store, JobRequest(data=TABLES[table]().to_dict("list"), **fields))
+    add = Recorder.add
+
+    def add_then_stop(recorder, *step):
+        add(recorder, *step)
+        recorder.lease.interrupted = True
+
+    monkeypatch.setattr(Recorder, "add", add_then_stop)
+    attempts, _, resumed = run(store, JobRequest(dataset=job.spec.dataset, **fields))
+    assert resumed == expected and attempts > job.progress.step
