@@ -5,7 +5,7 @@ from fastapi import FastAPI
 from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 
-from thalweg.api import datasets, jobs, models, operations, problems
+from thalweg.api import datasets, exports, jobs, models, names, operations, predictions, problems, sweeps
 from thalweg.api.guard import Guard
 from thalweg.shared.store.stores import Store
 
@@ -21,7 +21,7 @@ def create_app(store: Store, is_stopping: Callable[[], bool] = lambda: False) ->
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.store, app.state.is_stopping = store, is_stopping
-    for resource in (datasets, jobs, models, operations):
+    for resource in (datasets, jobs, sweeps, models, predictions, names, exports, operations):
         app.include_router(resource.router)
     app.add_route("/", lambda request: RedirectResponse("docs"), include_in_schema=False)
     problems.install(app)

@@ -1,22 +1,34 @@
-from fastapi import APIRouter
+from typing import Annotated
 
-from thalweg.api.common import PagingQuery, Stored
+from fastapi import APIRouter, Query
+from pydantic import Field
+
+from thalweg.api.common import Paging, Stored
 from thalweg.shared.data.model import load_model
-from thalweg.shared.data.sources import inline_batch
-from thalweg.shared.spec.base import Page
-from thalweg.shared.spec.model import Model, Parameters, Predictions, PredictRequest
-from thalweg.shared.store import models
+from thalweg.shared.spec.base import Name, Page
+from thalweg.shared.spec.model import Model, Parameters
+from thalweg.shared.store import datasets, models
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
 
 
+class ModelFilter(Paging):
+    parent: Name | None = Field(None, description="Only this model's children.")
+    matching: Name | None = Field(None, description="A dataset. Gives one page, those whose columns it has first.")
+
+
 @router.get("")
-def list_models(store: Stored, paging: PagingQuery) -> Page[Model]:
-    return models.page(store, paging.cursor, paging.limit)
+def list_models(store: Stored, wanted: Annotated[ModelFilter, Query()]) -> Page[Model]:
+    if wanted.matching:
+        return models.matching(
+            store, {column.name for column in datasets.get(store, wanted.matching).columns}, wanted.limit
+        )
+    return models.page(store, wanted.cursor, wanted.limit, wanted.parent)
 
 
 @router.get("/{id}")
 def get_model(store: Stored, id: str) -> Model:
+    """Here and below, `id` may be a name."""
     return models.get(store, id)
 
 
@@ -25,13 +37,7 @@ def get_parameters(store: Stored, id: str) -> Parameters:
     return load_model(store, id).parameters()
 
 
-@router.post("/{id}/predict")
-def predict(store: Stored, id: str, rows: PredictRequest) -> Predictions:
-    """Columns are matched by name, and others are ignored."""
-    return load_model(store, id).predict(inline_batch(rows.data))
-
-
 @router.delete("/{id}", status_code=204)
 def delete_model(store: Stored, id: str) -> None:
-    """Refused while a job starts from it. Its children stay whole."""
+    """Refused while a job starts from it. Its names go with it, and its children stay whole."""
     models.delete(store, id)

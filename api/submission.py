@@ -1,18 +1,48 @@
-"""Accepting a job: refuse now whatever can be known now."""
+"""Accepting a job or a sweep: refuse now whatever can be known now."""
 
+import contextlib
 import hashlib
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from thalweg.shared.data.model import load_model
 from thalweg.shared.data.plan import columns_of, plan_job
-from thalweg.shared.data.sources import InlineSource
+from thalweg.shared.data.sources import MadeSource, inline_batch
 from thalweg.shared.data.table import ingest
-from thalweg.shared.errors import Conflict
+from thalweg.shared.errors import Conflict, Invalid, NotFound
+from thalweg.shared.spec.base import InlineData
+from thalweg.shared.spec.dataset import Column
 from thalweg.shared.spec.job import JobRequest, JobSpec
 from thalweg.shared.spec.progress import Job
-from thalweg.shared.store import datasets, jobs
+from thalweg.shared.spec.sweep import Sweep, SweepRequest, with_values
+from thalweg.shared.store import datasets, jobs, models, sweeps
 from thalweg.shared.store.stores import Store
+
+
+class Rows(NamedTuple):
+    add: datasets.Adding
+    profile: tuple[list[Column], int] | None  # unknown while a file is being read
+
+
+@contextlib.contextmanager
+def rows_of(
+    store: Store, id: str | None, data: InlineData | None, name: str | None = None, expires_in: float | None = None
+) -> Iterator[Rows]:
+    """A stored dataset, or inline rows, which become one only if the block commits them."""
+    if data is None:
+        dataset = datasets.get(store, str(id))
+        if dataset.status == "uploading":
+            raise Conflict("dataset_incomplete", f"Dataset {dataset.id} is still open for parts. Complete it first.")
+        yield Rows(lambda _: dataset.id, columns_of(dataset) if dataset.ended else None)
+        return
+    with store.filling("table") as folder:
+        table = ingest(lambda: [MadeSource(lambda: [inline_batch(data)])], store.blobs, folder)
+        yield Rows(
+            lambda connection: datasets.insert(connection, name, expires_in, status="ready", **table.fields()).id,
+            (table.columns, table.rows),
+        )
 
 
 def submit(store: Store, request: JobRequest, body: bytes, idempotency_key: str | None) -> Job:
@@ -28,20 +58,43 @@ def submit(store: Store, request: JobRequest, body: bytes, idempotency_key: str 
 
 
 def _accept(store: Store, request: JobRequest, idempotency: jobs.Idempotency | None) -> Job:
-    spec = JobSpec.model_validate(request.model_dump(exclude_unset=True, exclude={"data"}))
-    parent = load_model(store, spec.warm_start.model) if spec.warm_start else None
-    if (data := request.data) is None:
-        dataset = datasets.get(store, str(spec.dataset))
-        if dataset.status == "uploading":
-            raise Conflict("dataset_incomplete", f"Dataset {dataset.id} is still open for parts. Complete it first.")
-        if dataset.ended:
-            plan_job(spec, *columns_of(dataset), parent)
-        return jobs.submit(store, spec, dataset.id, idempotency)
-    with store.filling("table") as folder:
-        table = ingest(lambda: [InlineSource(data)], store.blobs, folder)
-        plan_job(spec, table.columns, table.rows, parent)
+    spec = _pinned(store, request)
+    with rows_of(store, spec.dataset, request.data, spec.name) as rows:
+        _check(store, spec, rows)
+        return jobs.submit(store, spec, rows.add, idempotency)
 
-        def add_dataset(connection: sa.Connection) -> str:
-            return datasets.insert(connection, spec.name, status="ready", **table.fields()).id
 
-        return jobs.submit(store, spec, add_dataset, idempotency)
+def submit_sweep(store: Store, request: SweepRequest) -> Sweep:
+    if request.size > (most := store.settings.max_sweep_jobs):
+        raise Invalid(
+            "sweep_too_large", f"The sweep has {request.size:,} jobs, over THALWEG_MAX_SWEEP_JOBS ({most:,})."
+        )
+    spec = _pinned(store, request.job)
+    with rows_of(store, spec.dataset, request.job.data, spec.name) as rows:
+        for _, folds in sweeps.trial_specs(request, spec):
+            _check(store, folds[0], rows)
+        return sweeps.submit(store, request, spec, rows.add)
+
+
+def _pinned(store: Store, request: JobRequest) -> JobSpec:
+    """With the model that its parent's name means now."""
+    fields = request.model_dump(exclude_unset=True, exclude={"data"})
+    models.check_name(request.name)
+    if request.warm_start:
+        try:
+            fields["warm_start"]["model"] = models.row(store, request.warm_start.model)["id"]
+        except NotFound:
+            if request.warm_start.if_missing == "fail":
+                raise
+            del fields["warm_start"]
+            if request.target is None and request.model.type != "tsne":
+                raise Invalid("no_target", "`target` is required, as there is no parent model yet.") from None
+    return with_values(fields, {})
+
+
+def _check(store: Store, spec: JobSpec, rows: Rows) -> None:
+    if spec.validation and spec.validation.dataset:
+        with rows_of(store, spec.validation.dataset, None):
+            pass
+    if rows.profile:
+        plan_job(spec, *rows.profile, load_model(store, spec.warm_start.model) if spec.warm_start else None)

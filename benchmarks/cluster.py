@@ -29,8 +29,9 @@ def chaos(folder):
         run = faults.Chaos(cluster, seed=2)
         seconds, jobs = timed(lambda: run.run(least_faults=200, least_jobs=100))
     print(
-        f"{jobs} jobs ended as if undisturbed through {run.faults.total()} faults in {seconds:.0f} s: {dict(run.faults)}"
+        f"{jobs} jobs ended as if undisturbed through {run.faults.total()} faults in {seconds:.0f} s"
     )
+    print(dict(run.faults))
 
 
 def recovery(folder):
@@ -90,7 +91,8 @@ def scaling(folder):
             one, two = statistics.median(alone), statistics.median(together)
             a_round = 1000 / job["stop"]["max_steps"]
             print(
-                f"{name}: one worker {one:.1f} s, two {two:.1f} s: {one / two:.2f}x (goal 1.7x); a round {one * a_round:.1f} ms and {two * a_round:.1f} ms"
+                f"{name}: one worker {one:.1f} s, two {two:.1f} s: {one / two:.2f}x (goal 1.7x); "
+ f"a round {one * a_round:.1f} ms and {two * a_round:.1f} ms"
             )
         with redis.Redis.from_url(cluster.redis.url) as server:
             for parameters in (101, 100_011):
@@ -101,7 +103,8 @@ def scaling(folder):
                     return vector + unpack(server.lpop("cost"))["parameters"]
 
                 print(
-                    f"The lead's cost for one helper, {parameters:,} parameters: {1000 * median_seconds(trade, 200):.2f} ms a round"
+                    f"One helper's messages, {parameters:,} parameters: "
+ f"{1000 * median_seconds(trade, 200):.2f} ms a round"
                 )
 
 
@@ -141,7 +144,8 @@ def memory(folder):
                 seconds, model = timed(lambda: cluster.client.submit(folder / "large.csv", **EVENT).result())
             times.append(seconds)
             print(
-                f"{repeats * len(rows) / 1e9:.1f} GB, {model.rows:,} rows: {seconds:.1f} s; peak MiB {peaks} (goal 1 GB)",
+                f"{repeats * len(rows) / 1e9:.1f} GB, {model.rows:,} rows: {seconds:.1f} s; "
+ f"peak MiB {peaks} (goal 1 GB)",
                 flush=True,
             )
             cluster.client.delete_dataset(model.spec.dataset)
@@ -174,5 +178,6 @@ def load(folder):
                         for path in paths
                     )
                     print(
-                        f"  {call or 'the job':24} 1,000 points {few * 1000:.1f} ms, 100,000 points {many * 1000:.1f} ms: {many / few:.2f}x (goal 2x)"
+                        f"  {call or 'the job':24} 1,000 points {few * 1000:.1f} ms, "
+ f"100,000 points {many * 1000:.1f} ms: {many / few:.2f}x (goal 2x)"
                     )

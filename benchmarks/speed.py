@@ -151,5 +151,6 @@ def small(folder):
         tables = [data.frame_of(*data.dense(1000, 10, seed)).to_dict(as_series=False) for seed in range(51)]
         seconds = [timed(lambda rows=rows: service.client.submit(rows, target="y").result())[0] for rows in tables]
     print(
-        f"1,000 rows inline, submit to result: median {statistics.median(seconds):.3f} s, slowest {max(seconds):.3f} s (goal 0.1 s)\n"
+        f"1,000 rows inline, submit to result: median {statistics.median(seconds):.3f} s, "
+ f"slowest {max(seconds):.3f} s (goal 0.1 s)\n"
     )

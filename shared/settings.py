@@ -30,6 +30,7 @@ class Settings(BaseSettings):
     cache_size: ByteSize = ByteSize(20 * 2**30)
     max_upload_size: ByteSize = ByteSize(100 * 2**30)
     max_request_size: ByteSize = ByteSize(64 * 2**20)
+    max_sweep_jobs: int = 2000
 
     @field_validator("home")
     @classmethod

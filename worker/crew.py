@@ -64,14 +64,15 @@ class Crew:
         self._collect(tree, shares, patience=seconds / 4)
         return tree.total()
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
+        """Send the helpers away."""
         if self._invited:
             with self._talking() as exchange:
                 if exchange:
                     exchange.send({helper: {"done": True} for helper in self._free})
 
     def _invite(self, work: Work[Any]) -> None:
-        is_large = work.kind != "ask" and work.units >= _PARTS_WORTH_INVITING
+        is_large = not work.kind.startswith("ask") and work.units >= _PARTS_WORTH_INVITING
         if self._exchange and not self._invited and (is_large or self._worked_seconds > _WORTH_INVITING_SECONDS):
             tasks.renew(self.store, self.lease.claim, wants_help=True)
             self._invited = True
@@ -152,9 +153,9 @@ class CrewShards:
     shards: ShardSet
 
     @property
-    def count(self) -> int:
-        return len(self.shards.rows)
+    def rows(self) -> list[int]:
+        return self.shards.rows
 
     def ask(self, question: rounds.Question, first: int | None = None) -> rounds.Sums:
-        work = AskShards(shards=self.shards, question=question, units=first or self.count)
-        return self.crew.total(work, like=question.kind)
+        work = AskShards(shards=self.shards, question=question, units=first or len(self.rows))
+        return self.crew.total(work, like=f"{question.kind} {question.form.inputs} {self.shards.folder}")

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from thalweg.shared.data.sources import FileSource
 from thalweg.shared.data.table import ingest
 from thalweg.shared.store import datasets, tasks
-from thalweg.shared.store.stores import Store
-from thalweg.worker.lease import Lease
+from thalweg.worker.crew import Crew
 
 
-def ingest_dataset(store: Store, lease: Lease) -> None:
-    claim = lease.claim
+def ingest_dataset(crew: Crew) -> None:
+    store, lease, claim = crew.store, crew.lease, crew.lease.claim
     options = datasets.get(store, claim.subject).read_as
     with store.database.reading() as connection:
         files = datasets.files_of(connection, claim.subject)

@@ -1,13 +1,11 @@
 """Starts a worker: Celery's solo pool, since the kernels' threads and Arrow do not survive a fork."""
 
 import contextlib
-import fcntl
 import gc
 import os
 import threading
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from celery import signals
 from celery.exceptions import SecurityWarning
@@ -15,20 +13,17 @@ from threadpoolctl import threadpool_limits
 
 from thalweg.shared.errors import StorageFull, Unavailable
 from thalweg.shared.logs import log
-from thalweg.shared.settings import Settings
 from thalweg.shared.store import tasks
 from thalweg.shared.store.queue import WAKE
 from thalweg.shared.store.reconciler import beat_seconds, reconcile
 from thalweg.shared.store.stores import Store
-
-if TYPE_CHECKING:
-    from thalweg.worker.slot import Slot
+from thalweg.worker.slot import Slot
 
 _HAND_BACK_SECONDS = 8
 
 
 def run_worker(store: Store, id: str, on_beat: Callable[[], object] = lambda: None) -> None:
-    slot = _load_slot(store.settings)(store, id)
+    slot = Slot(store, id)
     threadpool_limits(1)  # BLAS rounds differently on more threads, and ours already fill the cores
     gc.freeze()
     app = store.queue.app
@@ -53,17 +48,7 @@ def run_worker(store: Store, id: str, on_beat: Callable[[], object] = lambda: No
     beating.join()  # it ends the process
 
 
-def _load_slot(settings: Settings) -> type["Slot"]:
-    """Importing compiles the kernels, once per install. One worker does it while the others wait."""
-    import numba  # noqa: F401 (slow to import, so outside the lock)
-
-    with settings.in_home("compile.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        from thalweg.worker.slot import Slot
-    return Slot
-
-
-def _keep_beating(slot: "Slot", on_beat: Callable[[], object]) -> None:
+def _keep_beating(slot: Slot, on_beat: Callable[[], object]) -> None:
     while not slot.stopping.is_set():
         on_beat()
         try:

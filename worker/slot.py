@@ -20,8 +20,18 @@ from thalweg.worker.crew import Crew
 from thalweg.worker.fit import fit_job
 from thalweg.worker.ingest import ingest_dataset
 from thalweg.worker.lease import Interrupted, Lease
-from thalweg.worker.work import Threads, mapped_shards
+from thalweg.worker.predict import predict_dataset
+from thalweg.worker.scoring import evaluate_model
+from thalweg.worker.sweep import advance_sweep
+from thalweg.worker.work import Threads, mapped
 
+_TASKS = {
+    "ingest": ingest_dataset,
+    "predict": predict_dataset,
+    "evaluate": evaluate_model,
+    "sweep": advance_sweep,
+    "fit": fit_job,
+}
 _MAPPED_IDLE_SECONDS = 60  # a mapped shard keeps its disk space, even once it is deleted
 
 
@@ -56,11 +66,10 @@ class Slot:
             return False
         with self._holding(claim.kind, claim) as lease, contextlib.suppress(tasks.LeaseLost):
             log.info("started", attempt=claim.attempt)
+            crew = Crew(self.store, lease, self._threads, self._server)
             try:
-                if claim.kind == "ingest":
-                    ingest_dataset(self.store, lease)
-                else:
-                    fit_job(Crew(self.store, lease, self._threads, self._server))
+                with contextlib.closing(crew):
+                    _TASKS[claim.kind](crew)
             except (Unavailable, tasks.LeaseLost):
                 raise
             except Interrupted:
@@ -105,7 +114,7 @@ class Slot:
         lease = Lease(claim)
         self._doing = activity, lease
         lease.interrupted = self.stopping.is_set()
-        subject = {"dataset" if claim.kind == "ingest" else "job": claim.subject}
+        subject = {"job" if claim.kind == "fit" else "subject": claim.subject}
         try:
             with structlog.contextvars.bound_contextvars(worker=self.id, activity=activity, **subject):
                 yield lease
@@ -129,5 +138,5 @@ class Slot:
         if tasks.is_work_waiting(self.store, self.id) or (self._server and tasks.find_lead(self.store)):
             self.store.queue.wake()
         elif time.monotonic() > self._idle_since + _MAPPED_IDLE_SECONDS and self.busy.acquire(blocking=False):
-            mapped_shards.clear()
+            mapped.clear()
             self.busy.release()

@@ -5,14 +5,17 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Annotated, Any, Generic, Literal, Protocol, TypeVar
 
+import numpy as np
 from cachetools import LRUCache, cached
 from pydantic import Field, TypeAdapter
 
 from thalweg.shared.data.shards import GatherShards, ScatterParts, ShardSet
 from thalweg.shared.data.survey import SurveyParts
 from thalweg.shared.learn import rounds
+from thalweg.shared.learn.neighbours import FindNeighbours
 from thalweg.shared.learn.shard import Shard
-from thalweg.shared.records import Record
+from thalweg.shared.learn.tsne import Attract
+from thalweg.shared.records import Array, Record
 from thalweg.shared.store.blobs import Blobs
 
 Result = TypeVar("Result")
@@ -35,24 +38,36 @@ class Work(Protocol[Result]):
         """A result that came as bytes from another worker."""
 
 
-mapped_shards: LRUCache[tuple[str, int], Shard] = LRUCache(2048)
+mapped: LRUCache[Any, Any] = LRUCache(2048)
+_mapping = threading.Lock()
 
 
-@cached(mapped_shards, key=lambda shards, index, blobs: (shards.folder, index), lock=threading.Lock())
+@cached(mapped, key=lambda shards, index, blobs: (shards.folder, index), lock=_mapping)
 def _mapped(shards: ShardSet, index: int, blobs: Blobs) -> Shard:
     return shards.map(index, blobs)
 
 
-class AskShards(Record):
-    """A round of training."""
+class ArraySet(Record):
+    """Arrays that every unit of some work reads, such as t-SNE's graph."""
 
-    kind: Literal["ask"] = "ask"
-    shards: ShardSet
-    question: rounds.Question
+    folder: str
+    names: list[str]
+
+    @classmethod
+    def write(cls, blobs: Blobs, folder: str, **arrays: Array) -> "ArraySet":
+        for name, array in arrays.items():
+            with blobs.writing(f"{folder}/{name}") as file:
+                np.save(file, np.ascontiguousarray(array), allow_pickle=False)
+        return cls(folder=folder, names=list(arrays))
+
+
+@cached(mapped, key=lambda arrays, blobs: (arrays.folder, *arrays.names), lock=_mapping)
+def mapped_arrays(arrays: ArraySet, blobs: Blobs) -> dict[str, Array]:
+    return {name: np.asarray(np.load(blobs.path(f"{arrays.folder}/{name}"), "r")) for name in arrays.names}
+
+
+class _Ask(Record):
     units: int
-
-    def run(self, unit: int, blobs: Blobs) -> rounds.Sums:
-        return self.question.answer(_mapped(self.shards, unit, blobs), unit)
 
     def merge(self, left: rounds.Sums, right: rounds.Sums) -> rounds.Sums:
         return rounds.add(left, right)
@@ -61,8 +76,28 @@ class AskShards(Record):
         return dict(unpacked)
 
 
+class AskShards(_Ask):
+    """A round of training."""
+
+    kind: Literal["ask"] = "ask"
+    shards: ShardSet
+    question: rounds.Question
+
+    def run(self, unit: int, blobs: Blobs) -> rounds.Sums:
+        return self.question.answer(_mapped(self.shards, unit, blobs), unit)
+
+
+class AskArrays(_Ask):
+    kind: Literal["ask_arrays"] = "ask_arrays"
+    arrays: ArraySet
+    question: FindNeighbours | Attract = Field(discriminator="kind")
+
+    def run(self, unit: int, blobs: Blobs) -> rounds.Sums:
+        return self.question.answer(mapped_arrays(self.arrays, blobs), unit)
+
+
 ANY_WORK: TypeAdapter[Work[Any]] = TypeAdapter(
-    Annotated[AskShards | SurveyParts | ScatterParts | GatherShards, Field(discriminator="kind")]
+    Annotated[AskShards | AskArrays | SurveyParts | ScatterParts | GatherShards, Field(discriminator="kind")]
 )
 
 

@@ -22,11 +22,22 @@ def upgrade() -> None:
         sa.Column("columns", sa.JSON(), nullable=False),
         sa.Column("warnings", sa.JSON(), nullable=False),
         sa.Column("error", sa.JSON(), nullable=True),
+        sa.Column("made_from", sa.JSON(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("expires_at", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(op.f("ix_datasets_expires_at"), "datasets", ["expires_at"], unique=False)
+    op.create_table(
+        "evaluations",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("metrics", sa.JSON(), nullable=True),
+        sa.Column("error", sa.JSON(), nullable=True),
+        sa.Column("finished_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
     installation = op.create_table(
         "installation", sa.Column("id", sa.Text(), nullable=False), sa.PrimaryKeyConstraint("id")
     )
@@ -48,6 +59,10 @@ def upgrade() -> None:
         sa.Column("warnings", sa.JSON(), nullable=False),
         sa.Column("error", sa.JSON(), nullable=True),
         sa.Column("model", sa.Text(), nullable=True),
+        sa.Column("map", sa.Text(), nullable=True),
+        sa.Column("sweep", sa.Text(), nullable=True),
+        sa.Column("pause_at", sa.Double(), nullable=True),
+        sa.Column("paused_loss", sa.Double(), nullable=True),
         sa.Column("metrics", sa.JSON(), nullable=True),
         sa.Column("transfer", sa.JSON(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
@@ -57,18 +72,35 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_jobs_idempotency_key"), "jobs", ["idempotency_key"], unique=True)
     op.create_index(op.f("ix_jobs_status"), "jobs", ["status"], unique=False)
+    op.create_index(op.f("ix_jobs_sweep"), "jobs", ["sweep"], unique=False)
     op.create_table(
         "models",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=True),
-        sa.Column("job", sa.Text(), nullable=False),
+        sa.Column("job", sa.Text(), nullable=True),
         sa.Column("parent", sa.Text(), nullable=True),
         sa.Column("folder", sa.Text(), nullable=False),
         sa.Column("spec", sa.JSON(), nullable=False),
         sa.Column("classes", sa.JSON(), nullable=True),
+        sa.Column("columns", sa.JSON(), nullable=False),
         sa.Column("rows", sa.BigInteger(), nullable=False),
         sa.Column("metrics", sa.JSON(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(op.f("ix_models_parent"), "models", ["parent"], unique=False)
+    op.create_table(
+        "sweeps",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=True),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("metric", sa.Text(), nullable=False),
+        sa.Column("course", sa.JSON(), nullable=False),
+        sa.Column("trials", sa.JSON(), nullable=False),
+        sa.Column("best", sa.JSON(), nullable=True),
+        sa.Column("error", sa.JSON(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("finished_at", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
@@ -104,6 +136,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("job", "step"),
     )
     op.create_table(
+        "names",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["model"], ["models.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_index(op.f("ix_names_model"), "names", ["model"], unique=False)
+    op.create_table(
         "spans",
         sa.Column("job", sa.Text(), nullable=False),
         sa.Column("level", sa.SmallInteger(), nullable=False),
@@ -121,6 +161,8 @@ def upgrade() -> None:
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("subject", sa.Text(), nullable=False),
         sa.Column("dataset", sa.Text(), nullable=False),
+        sa.Column("validation", sa.Text(), nullable=True),
+        sa.Column("model", sa.Text(), nullable=True),
         sa.Column("priority", sa.SmallInteger(), nullable=False),
         sa.Column("attempt", sa.Integer(), nullable=False),
         sa.Column("deaths", sa.Integer(), nullable=False),
@@ -130,6 +172,8 @@ def upgrade() -> None:
         sa.Column("cancelling", sa.Boolean(), nullable=False),
         sa.Column("wants_help", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["dataset"], ["datasets.id"]),
+        sa.ForeignKeyConstraint(["model"], ["models.id"]),
+        sa.ForeignKeyConstraint(["validation"], ["datasets.id"]),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(op.f("ix_tasks_dataset"), "tasks", ["dataset"], unique=False)

@@ -14,6 +14,7 @@ _MISSING = pa.array(sorted(MISSING_WORDS))
 _SPACES = " '\u2019\u00a0\u202f"
 _MICROSECONDS_A_DAY = 86_400e6
 _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
+_ODD_TEXT = r"^$|^[^!-~]|[^!-~]$|\.0+$|^(?i:true|false)$"
 _PROBE = 64  # a cast that fails is slow, so a few cells go first
 ISO_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?$"
 
@@ -104,8 +105,14 @@ def as_labels(cells: pa.Array) -> tuple[list[str | None], Array]:
     if pa.types.is_null(cells.type):
         return [None], np.zeros(len(cells), np.intp)
     coded = cells.dictionary_encode()
-    labels = [*map(label_of, coded.dictionary.to_pylist()), None]
-    return labels, coded.indices.cast(pa.int64()).fill_null(len(labels) - 1).to_numpy()
+    labels = [*coded.dictionary.to_pylist(), None]
+    odd = range(len(labels) - 1)
+    if is_text(coded.dictionary):  # most text is spelled as it should be
+        odd = pc.indices_nonzero(pc.match_substring_regex(coded.dictionary, _ODD_TEXT)).to_pylist()
+    for place in odd:
+        labels[place] = label_of(labels[place])
+    indices = coded.indices.cast(pa.int32()).fill_null(len(labels) - 1) if coded.null_count else coded.indices
+    return labels, indices.to_numpy().astype(np.intp)
 
 
 def sorted_labels(labels: set[str]) -> list[str]:

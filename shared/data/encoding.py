@@ -1,145 +1,187 @@
-"""How columns become what a model multiplies. It is stored with the model."""
+"""How terms become the inputs that a model multiplies. It is stored with the model."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Annotated, Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse
 from pydantic import Field
 
-from thalweg.shared.data import cells
+from thalweg.shared.data.terms import Columns, Response, Term
 from thalweg.shared.records import Array, Record
-from thalweg.shared.spec.base import Label
+from thalweg.shared.spec.dataset import ColumnType
 
 INTERCEPT = "(intercept)"
 
 
-class Target(Record):
-    name: str
-    positive: list[str] | None = None  # folded labels of the event; None for a number
-    missing: list[str] = []
-    classes: list[Label] | None = None
-
-    def values(self, column: pa.Array) -> Array:
-        """float64, with NaN for rows to leave out."""
-        if self.positive is None:
-            return cells.as_floats(column)
-        labels, places = cells.as_labels(column)
-        folded = [label and label.casefold() for label in labels]
-        by_label = [np.nan if not key or key in self.missing else key in self.positive for key in folded]
-        return np.asarray(np.array(by_label, np.float64).take(places))
-
-
-class Number(Record):
-    """Encoded as (value - centre) / scale, with `fill` and a 0/1 indicator where it is missing."""
-
-    kind: Literal["number", "datetime"]
-    name: str
-    fill: float
-    mean: float
-    spread: float
-    centre: float
-    scale: float
-    indicator: bool
-    missing_share: float
+class _Feature(Record):
+    term: Term
+    means: Array  # of each of its inputs, over the training rows
+    spreads: Array
 
     @property
+    def name(self) -> str:
+        return self.term.name
+
+    @property
+    def width(self) -> int:
+        return len(self.means)
+
+    def names_at(self, places: Iterable[int]) -> list[str]:
+        raise NotImplementedError
+
+    @cached_property
     def coefficients(self) -> list[str]:
-        return [self.name, f"{self.name}:missing"] if self.indicator else [self.name]
+        return self.names_at(range(self.width))
+
+
+class Number(_Feature):
+    """Encoded as (value - centre) / scale. A missing one is `fill`, and has a 0/1 input of its own if any was seen."""
+
+    form: Literal["number"] = "number"
+    fill: float
+    centre: float = 0.0
+    scale: float = 1.0
+
+    def names_at(self, places: Iterable[int]) -> list[str]:
+        return [self.term.level_name(None) if place else self.name for place in places]
 
     @property
-    def means(self) -> Array:
-        return np.array([self.mean, self.missing_share][: 1 + self.indicator])
-
-    @property
-    def spreads(self) -> Array:
-        return np.array([self.spread, np.sqrt(self.missing_share * (1 - self.missing_share))][: 1 + self.indicator])
+    def keys(self) -> pa.Array:
+        return pa.array(range(self.width))
 
     def filled(self, values: Array) -> list[Array]:
         """What each coefficient multiplies, in the data's units."""
         missing = np.isnan(values)
-        return [np.where(missing, self.fill, values) if missing.any() else values, missing][: 1 + self.indicator]
+        return [np.where(missing, self.fill, values) if missing.any() else values, missing][: self.width]
 
 
-class Category(Record):
+class Category(_Feature):
     """Encoded as the place of its level, never one-hot."""
 
-    kind: Literal["category"] = "category"
-    name: str
+    form: Literal["category"] = "category"
     levels: list[str | None]  # sorted; None, for missing, comes last
-    means: Array  # each level's share of the rows
+
+    def names_at(self, places: Iterable[int]) -> list[str]:
+        return [self.term.level_name(self.levels[place]) for place in places]
 
     @cached_property
-    def coefficients(self) -> list[str]:
-        return [f"{self.name}:missing" if level is None else f"{self.name}={level}" for level in self.levels]
+    def keys(self) -> pa.Array:
+        return pa.array(self.levels, pa.string())
 
-    @property
-    def spreads(self) -> Array:
-        return np.sqrt(self.means * (1 - self.means))
-
-    @cached_property
-    def _places(self) -> dict[str | None, int]:
-        return {level: place for place, level in enumerate(self.levels)}
-
-    def places(self, column: pa.Array) -> Array:
+    def places(self, columns: Columns) -> Array:
         """Each cell's level, or -1 for one that training did not see."""
-        labels, places = cells.as_labels(column)
-        known = self._places
-        return np.asarray(np.array([known.get(label, -1) for label in labels], np.int32).take(places))
+        labels, places = self.term.labels(columns)
+        return np.asarray(places_among(pa.array(labels, pa.string()), self.keys).take(places))
 
 
-Feature = Annotated[Number | Category, Field(discriminator="kind")]
+class Bag(_Feature):
+    """Words or sparse indices, encoded as CSR."""
+
+    form: Literal["bag"] = "bag"
+    vocabulary: Array | list[str]
+
+    def names_at(self, places: Iterable[int]) -> list[str]:
+        if isinstance(self.vocabulary, list):
+            return [f"{self.name}[{self.vocabulary[place]}]" for place in places]
+        return list(map(str, self.vocabulary[list(places)].tolist()))
+
+    @cached_property
+    def keys(self) -> pa.Array:
+        return pa.array(self.vocabulary, pa.string() if isinstance(self.vocabulary, list) else pa.int64())
+
+    def matrix(self, columns: Columns) -> scipy.sparse.csr_array:
+        """Without what training did not see."""
+        pointers, keys, places, values = self.term.entries(columns)
+        places = places_among(keys, self.keys).take(places)
+        if (places < 0).any():
+            pointers, places, values = (
+                np.append(0, np.cumsum(places >= 0))[pointers],
+                places[places >= 0],
+                values[places >= 0],
+            )
+        return scipy.sparse.csr_array((values, places, pointers), (len(pointers) - 1, self.width))
+
+
+def places_among(keys: pa.Array, known: pa.Array) -> Array:
+    """-1 for a key that is not among them."""
+    return np.asarray(pc.index_in(keys, known).fill_null(-1))
+
+
+Feature = Annotated[Number | Category | Bag, Field(discriminator="form")]
 
 
 class Encoding(Record):
-    target: Target
+    response: Response
     features: list[Feature]  # in the table's order
 
     @cached_property
-    def numbers(self) -> list[Number]:
-        return [feature for feature in self.features if isinstance(feature, Number)]
+    def ordered(self) -> list[Feature]:
+        """As their inputs are. Narrow ones come first, since the first inputs get a full curvature matrix."""
+        return sorted(self.features, key=lambda feature: 0 if isinstance(feature, Number) else feature.width)
 
-    @cached_property
+    @property
+    def numbers(self) -> list[Number]:
+        return [feature for feature in self.ordered if isinstance(feature, Number)]
+
+    @property
     def categories(self) -> list[Category]:
-        """Narrow ones first, since the first parameters get a full curvature matrix."""
-        found = [feature for feature in self.features if isinstance(feature, Category)]
-        return sorted(found, key=lambda category: len(category.levels))
+        return [feature for feature in self.ordered if isinstance(feature, Category)]
+
+    @property
+    def bags(self) -> list[Bag]:
+        return [feature for feature in self.ordered if isinstance(feature, Bag)]
 
     @cached_property
     def spans(self) -> dict[str, slice]:
-        """Where each feature's parameters are."""
+        """Where each feature's inputs are."""
         spans, start = {}, 1
-        for feature in self.numbers + self.categories:
-            spans[feature.name] = slice(start, start := start + len(feature.coefficients))
+        for feature in self.ordered:
+            spans[feature.name] = slice(start, start := start + feature.width)
         return spans
 
     @cached_property
     def names(self) -> list[str]:
-        """The name of each parameter."""
-        return [INTERCEPT, *(name for feature in self.numbers + self.categories for name in feature.coefficients)]
+        """Of each input. Slow for a wide model, and so kept out of a fit's usual path."""
+        return [INTERCEPT, *(name for feature in self.ordered for name in feature.coefficients)]
+
+    @cached_property
+    def inputs(self) -> int:
+        return 1 + sum(feature.width for feature in self.features)
 
     @property
     def dense(self) -> int:
         """Columns of numbers in a shard."""
-        return sum(1 + number.indicator for number in self.numbers)
+        return sum(number.width for number in self.numbers)
+
+    @property
+    def reads(self) -> dict[str, ColumnType]:
+        """The columns that a prediction needs."""
+        offsets: dict[str, ColumnType] = {
+            name: "number" for name in (self.response.offset, self.response.exposure) if name is not None
+        }
+        return {name: kind for feature in self.features for name, kind in feature.term.reads.items()} | offsets
 
     @cached_property
     def _centres_and_scales(self) -> tuple[Array, Array]:
-        centres, scales = np.zeros(len(self.names)), np.ones(len(self.names))
+        centres, scales = np.zeros(1 + self.dense), np.ones((1 + self.dense, 1))
         for number in self.numbers:
             place = self.spans[number.name].start
             centres[place], scales[place] = number.centre, number.scale
         return centres, scales
 
     def coefficients(self, parameters: Array) -> Array:
-        """From the shards' coordinates to the data's units."""
-        centres, scales = self._centres_and_scales
-        coefficients: Array = parameters / scales
-        coefficients[0] -= coefficients @ centres
+        """A first layer [input, output], from the shards' coordinates to the data's units."""
+        (centres, scales), coefficients = self._centres_and_scales, parameters.copy()
+        coefficients[: len(scales)] /= scales
+        coefficients[0] -= centres @ coefficients[: len(scales)]
         return coefficients
 
     def parameters(self, coefficients: Array) -> Array:
-        centres, scales = self._centres_and_scales
-        parameters: Array = coefficients * scales
-        parameters[0] += coefficients @ centres
+        (centres, scales), parameters = self._centres_and_scales, coefficients.copy()
+        parameters[0] += centres @ coefficients[: len(scales)]
+        parameters[: len(scales)] *= scales
         return parameters

@@ -3,193 +3,244 @@
 This needs only the dataset's profile, so the API refuses a bad job when it is submitted.
 """
 
-import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from thalweg.shared.data.cells import MISSING_WORDS, label_of, sorted_labels
-from thalweg.shared.data.encoding import INTERCEPT, Target
+from pydantic import ValidationError
+
+from thalweg.shared.data.encoding import INTERCEPT, Encoding
 from thalweg.shared.data.model import FittedModel
 from thalweg.shared.data.profile import MOST_LEVELS, is_identifier
-from thalweg.shared.errors import Invalid, listing, suggest
-from thalweg.shared.spec.base import Label, Notice
+from thalweg.shared.data.targets import check_numbers, check_size, resolve_target, stray_cell
+from thalweg.shared.data.terms import CalendarPart, Response, Split, Target, Term
+from thalweg.shared.errors import Invalid, suggest
+from thalweg.shared.spec.base import Notice
 from thalweg.shared.spec.dataset import Column, ColumnType, Dataset
 from thalweg.shared.spec.job import JobSpec
+from thalweg.shared.spec.losses import LOSSES, Loss
+from thalweg.shared.spec.optimizer import Validation
 
 MOST_NUMBERS = 4096
-_LARGEST_VALUE = 1e100
+_LEAST_ROWS_TO_HOLD_OUT = 100
+# Days that times must span before a part of the calendar can be told from the trend.
+_CALENDAR: dict[CalendarPart, float] = {"month": 360, "weekday": 14, "hour": 2}
 
 
 @dataclass(frozen=True)
 class Plan:
     spec: JobSpec  # as written, with what it inherits
     loss: str
-    target: Target
-    features: dict[str, ColumnType]
-    rows: int  # in the table, with or without a target
+    response: Response
+    target_is_number: bool
+    terms: list[Term]
+    factors: list[Term]  # of the interactions
+    validation: Validation | None
     warnings: list[Notice]
+
+    @property
+    def traits(self) -> Loss:
+        return LOSSES[self.loss]
+
+    def split(self, inside: bool) -> Split | None:
+        if not (self.validation and (share := self.validation.fraction)):
+            return None
+        seed, fold = self.spec.seed if self.validation.seed is None else self.validation.seed, self.validation.fold
+        return Split(seed=seed, start=fold * share, stop=(fold + 1) * share, inside=inside)
 
 
 def plan_job(own: JobSpec, profile: list[Column], rows: int, parent: FittedModel | None) -> Plan:
     columns = {column.name: column for column in profile}
-    spec = own.inheriting(parent.written_spec, set(columns)) if parent else own
-    assert spec.target is not None
-    named = {
-        "target": [spec.target],
-        "features": spec.features or [],
-        "exclude": spec.exclude,
-        "categorical": spec.categorical,
-        "reference": list(spec.reference),
-        "model.penalize": spec.model.penalize or [],
-    }
+    spec = _inherit(own, parent, set(columns)) if parent else own
+    _check_columns(spec, columns)
+    warnings: list[Notice] = []
+    loss, target = "squared", Target(name=None)
+    if spec.model.type != "tsne":
+        if spec.target is None:
+            raise Invalid("no_target", "`target` is required, as the parent model has none.")
+        parent_loss = parent.loss if parent and parent.encoding.response.target.name == spec.target else None
+        loss, target = resolve_target(spec, columns[spec.target], rows, parent_loss, warnings)
+    response = Response(target=target, weight=spec.weight, offset=spec.offset, exposure=spec.exposure)
+    _check_response(response, columns, loss)
+    kinds = _Kinds(spec, columns, rows, parent)
+    terms = [term for name in kinds.features(warnings) for term in kinds.terms_of(name)]
+    factors = [kinds.terms_of(name)[0] for name in dict.fromkeys(name for names in spec.interactions for name in names)]
+    if wide := [term.name for term in factors if term.kind in ("text", "sparse")]:
+        raise Invalid("bad_interaction", f"`interactions`: {wide[0]!r} is neither a number nor a category.")
+    if (numbers := sum(term.kind in ("number", "datetime") for term in terms)) > MOST_NUMBERS:
+        raise Invalid("too_many_features", f"The job has {numbers:,} numeric features; the limit is {MOST_NUMBERS:,}.")
+    if not (terms or factors) and not (spec.model.intercept and spec.model.type == "linear"):
+        raise Invalid("no_features", "There are no features, and so there is nothing to fit.")
+    _check_coefficient_names(spec, terms + factors)
+    validation = spec.validation
+    if validation is None and spec.model.type == "mlp" and rows >= _LEAST_ROWS_TO_HOLD_OUT:
+        validation = Validation(fraction=max(min(0.1, 50_000 / rows), 0.01))
+    if validation and validation.fraction == 0:
+        validation = None
+    if spec.stop.patience and not validation:
+        raise Invalid("no_validation", "`stop.patience` needs rows to validate on. Set `validation`.")
+    is_number = target.name is not None and columns[target.name].type == "number"
+    return Plan(spec, loss, response, is_number, terms, factors, validation, warnings)
+
+
+def _inherit(own: JobSpec, parent: FittedModel, columns: set[str]) -> JobSpec:
+    theirs = parent.written_spec
+    if "type" in own.model.model_fields_set and own.model.type != theirs.model.type:
+        raise Invalid(
+            "unfit_parent", f"The parent's type is {theirs.model.type}, so it cannot start a {own.model.type} model."
+        )
+    try:
+        spec = own.inheriting(theirs, columns)
+    except ValidationError as error:
+        causes = "; ".join(str(cause["msg"]).removeprefix("Value error, ") for cause in error.errors())
+        raise Invalid("unfit_parent", f"With what the job inherits from its parent, {causes}.") from None
+    if (spec.model.hidden, spec.model.activation) != (theirs.model.hidden, theirs.model.activation):
+        raise Invalid(
+            "unfit_parent",
+            f"The parent's hidden layers are {theirs.model.hidden} of {theirs.model.activation}; keep them.",
+        )
+    return spec
+
+
+def _check_columns(spec: JobSpec, columns: dict[str, Column]) -> None:
+    apart = {field: getattr(spec, field) for field in ("target", "weight", "offset", "exposure")}
+    inputs = {"features": spec.features or [], "interactions": [name for names in spec.interactions for name in names]}
+    named = {field: [name] for field, name in apart.items() if name is not None} | inputs
+    named |= {field: list(getattr(spec, field)) for field in ("exclude", "categorical", "text", "bins")}
+    named |= {"model.penalize": spec.model.penalize or [], "reference": list(spec.reference)}
     for field, names in named.items():
         for name in names:
-            if name not in columns:
+            is_part = field in ("reference", "model.penalize") and name.rpartition(".")[2] in _CALENDAR
+            if name not in columns and not is_part:
                 raise Invalid("unknown_column", f"`{field}`: there is no column {name!r}. {suggest(name, columns)}")
-    if spec.target in (spec.features or []):
-        raise Invalid("target_as_feature", f"The target {spec.target!r} cannot be one of the `features`.")
-    warnings: list[Notice] = []
-    loss, target = _target(spec, columns[spec.target], rows, warnings)
-    features = _features(spec, columns, rows, parent, warnings)
-    if not features and not spec.model.intercept:
-        raise Invalid("no_features", "With no features and no intercept there is nothing to fit.")
-    _check_coefficient_names(spec, features)
-    return Plan(spec, loss, target, features, rows, warnings)
+            if field in inputs and (role := next((role for role in apart if apart[role] == name), None)):
+                raise Invalid("target_as_feature", f"The {role} {name!r} cannot be among the `{field}`.")
 
 
-def _target(spec: JobSpec, column: Column, rows: int, warnings: list[Notice]) -> tuple[str, Target]:
-    name, loss = column.name, spec.model.loss
-    if column.missing == rows:
-        raise Invalid("no_target_values", f"The target {name!r} is missing in every row.")
-    if column.stray and spec.positive is None:
-        raise _stray(column, "Mend or empty the cell.")
-    spellings = {value.casefold(): value for value in reversed(column.values or [])}
-    classes = sorted_labels({value for key, value in spellings.items() if key not in MISSING_WORDS})
-    if len(classes) == 1 and len(spellings) == 2 and column.type == "category":
-        classes = sorted_labels(set(spellings.values()))  # as in "NA" and "EU"
-    if loss == "auto":
-        two_numbers = len(classes) == 2 and (rows - column.missing >= 20 or classes in (["0", "1"], ["-1", "1"]))
-        loss = "logistic" if spec.positive is not None or column.type == "category" or two_numbers else "squared"
-        if classes in (["0"], ["1"]):
-            loss = "logistic"
-    if loss == "squared":
-        if column.type != "number" or spec.positive is not None:
-            cause = "is not a column of numbers" if column.type != "number" else "is made binary by `positive`"
-            raise Invalid("bad_target", f"Squared loss needs numbers, but the target {name!r} {cause}.")
-        _check_size(column)
-        if spec.model.loss == "auto" and column.whole and 2 < len(classes) <= 10 <= rows // 5:
-            message = f"The target {name!r} has only {len(classes)} values, and is fitted as a quantity."
-            warnings.append(Notice(code="target_like_classes", message=f"{message} For classes, set `positive`."))
-        return loss, Target(name=name)
-    if len(classes) == 1:
-        raise Invalid("one_class", f"The target {name!r} is {classes[0]!r} in every row; it needs two classes.")
-    if spec.positive is not None:
-        events = _events(spec.positive, column, classes)
-    elif len(classes) == 2:
-        events = classes[1:]
-    else:
-        found = f"the values {listing(classes)}" if classes else "many values"
-        raise Invalid(
-            "bad_target",
-            f"Logistic loss needs two classes, but the target {name!r} has {found}. "
-            "Name those that count as the event in `positive`.",
-        )
-    keys = [event.casefold() for event in events]
-    others = [label for label in classes if label.casefold() not in keys]
-    pair = [others[0], events[0]] if len(others) == len(events) == 1 else None
-    missing = MISSING_WORDS - {label.casefold() for label in [*classes, *events]}
-    return loss, Target(name=name, positive=keys, missing=sorted(missing), classes=_as_written(pair, column))
+def _check_response(response: Response, columns: dict[str, Column], loss: str) -> None:
+    if response.has_offset and loss == "softmax":
+        raise Invalid("bad_target", "Softmax takes no offset: adding the same to every class changes nothing.")
+    for field, allowed in (("weight", "not negative"), ("offset", "any"), ("exposure", "positive")):
+        if (name := getattr(response, field)) is not None:
+            check_numbers(columns[name], f"The {field}", allowed, complete=True)
 
 
-def _events(positive: Label | list[Label], column: Column, classes: list[str]) -> list[str]:
-    spelled = {label.casefold(): label for label in column.values or []}
-    events = {str(label_of(value)) for value in (positive if isinstance(positive, list) else [positive])}
-    for event in events:
-        if spelled and event.casefold() not in spelled:
-            message = f"`positive`: the target {column.name!r} has no value {event!r}."
-            raise Invalid("unknown_class", f"{message} {suggest(event, classes)}")
-    return sorted_labels({spelled.get(event.casefold(), event) for event in events})
+class _Kinds:
+    def __init__(self, spec: JobSpec, columns: dict[str, Column], rows: int, parent: FittedModel | None) -> None:
+        self.spec, self.columns, self.rows = spec, columns, rows
+        self.inherited = parent.encoding.reads if parent else {}
+        self.parents_terms = {feature.name for feature in parent.encoding.features} if parent else set()
+        self.asked: dict[str, ColumnType] = dict.fromkeys(spec.categorical, "category")
+        self.asked.update((name, "text") for name in spec.text)
 
-
-def _as_written(pair: list[str] | None, column: Column) -> list[Label]:
-    """The two classes as JSON values. Where `positive` merges several, they are "not the event" and "it"."""
-    if pair is None:
-        return [False, True]
-    return [json.loads(label) if column.type == "number" or set(pair) == {"false", "true"} else label for label in pair]
-
-
-def _features(
-    spec: JobSpec, columns: dict[str, Column], rows: int, parent: FittedModel | None, warnings: list[Notice]
-) -> dict[str, ColumnType]:
-    inherited = {feature.name: feature.kind for feature in parent.encoding.features} if parent else {}
-    unwanted, categorical = {spec.target, *spec.exclude}, set(spec.categorical)
-    features: dict[str, ColumnType] = {}
-    for name in columns if spec.features is None else spec.features:
-        if name in unwanted:
-            continue
-        column = columns[name]
-        if spec.features is None and name not in categorical | inherited.keys() and _is_key(column, rows):
+    def features(self, warnings: list[Notice]) -> list[str]:
+        spec = self.spec
+        unwanted = {spec.target, spec.weight, spec.offset, spec.exposure, *spec.exclude}
+        names = [
+            name
+            for name in dict.fromkeys(self.columns if spec.features is None else spec.features)
+            if name not in unwanted
+        ]
+        if spec.features is not None:
+            return names
+        keys = [
+            name
+            for name in names
+            if name not in self.asked and name not in self.inherited and self._is_key(self.columns[name])
+        ]
+        for name in keys:
             message = f"Column {name!r} is left out, as nearly every row has its own value."
             warnings.append(Notice(code="key_left_out", message=f"{message} To use it, name it in `features`."))
-            continue
-        is_code = column.whole and is_identifier(name) and not _is_key(column, rows) and name not in inherited
-        if name in categorical or inherited.get(name) == "category" or is_code:
-            features[name] = "category"
-        elif column.stray:
-            raise _stray(column, "Mend the cell, or name the column in `categorical` or `exclude`.")
-        else:
-            features[name] = inherited.get(name, column.type) if column.missing == rows else column.type
-            _check_size(column)
-        if name not in categorical and inherited.get(name, features[name]) != features[name]:
-            raise Invalid(
-                "column_changed_type",
-                f"Column {name!r} is a {column.type} here, but a {inherited[name]} in the parent model. "
-                "Mend it, or name it in `categorical` or `exclude`.",
-            )
-        if column.type == "category" and column.distinct is None:
-            raise too_many_levels(name)
-    if (numbers := sum(kind != "category" for kind in features.values())) > MOST_NUMBERS:
-        raise Invalid("too_many_features", f"The job has {numbers:,} numeric features; the limit is {MOST_NUMBERS:,}.")
-    return features
+        return [name for name in names if name not in keys]
+
+    def terms_of(self, name: str) -> list[Term]:
+        column = self.columns[name]
+        if name in self.spec.bins:
+            check_numbers(column, "A column in `bins`")
+            return [Term(name=name, kind="category", column=name, edges=self.spec.bins[name])]
+        terms = [Term(name=name, kind=self._kind_of(column), column=name)]
+        days = (column.max or 0) - (column.min or 0)
+        for part, least_days in _CALENDAR.items() if terms[0].kind == "datetime" else []:
+            varies = days >= least_days and (part != "hour" or not column.whole)
+            if varies or f"{name}.{part}" in self.parents_terms:
+                terms.append(Term(name=f"{name}.{part}", kind="category", column=name, calendar=part))
+        return terms
+
+    def _kind_of(self, column: Column) -> ColumnType:
+        name, before = column.name, self.inherited.get(column.name)
+        is_code = column.type == "number" and column.whole and is_identifier(name) and not self._is_key(column)
+        kind = self.asked.get(name) or (before if before in ("category", "text") else None)
+        kind = kind or ("category" if is_code and not before else None)
+        if kind and column.type == "sparse":
+            raise Invalid("column_changed_type", f"Column {name!r} is sparse, and cannot be read as {kind}.")
+        if kind is None and column.stray:
+            raise stray_cell(column, "Mend the cell, or name the column in `categorical` or `exclude`.")
+        kind = kind or (before or column.type if column.missing == self.rows else column.type)
+        if before and before != kind and name not in self.asked:
+            message = f"Column {name!r} is a {column.type} here, but a {before} in the parent model."
+            raise Invalid("column_changed_type", f"{message} Mend it, or name it in `categorical` or `exclude`.")
+        if kind == column.type == "category" and column.distinct is None:
+            raise too_many_levels(name, MOST_LEVELS)
+        check_size(column)
+        return kind
+
+    def _is_key(self, column: Column) -> bool:
+        present = self.rows - column.missing
+        nearly_unique = column.distinct is None or column.distinct > 0.9 * present
+        if column.type == "category":
+            return nearly_unique and present >= 10 and not column.stray
+        if not (column.type == "number" and column.whole and is_identifier(column.name) and nearly_unique):
+            return False
+        assert column.min is not None and column.max is not None
+        # A name that we made up, or "index", may well stand above a measurement.
+        return column.name.lower().endswith("id") or column.max - column.min + 1 == self.rows == column.distinct
 
 
-def _is_key(column: Column, rows: int) -> bool:
-    present = rows - column.missing
-    nearly_unique = column.distinct is None or column.distinct > 0.9 * present
-    if column.type == "category":
-        return nearly_unique and present >= 10 and not column.stray
-    if not (column.whole and is_identifier(column.name) and nearly_unique):
-        return False
-    assert column.min is not None and column.max is not None
-    # A name that we made up, or "index", may well stand above a measurement.
-    return column.name.lower().endswith("id") or column.max - column.min + 1 == rows == column.distinct
-
-
-def _check_coefficient_names(spec: JobSpec, features: Iterable[str]) -> None:
+def _check_coefficient_names(spec: JobSpec, terms: list[Term]) -> None:
     """Levels are known only once the rows are read; here, a name must at least belong to a feature."""
-    known = {*features, *([INTERCEPT] if spec.model.intercept else [])}
-    for field, names in (("init", spec.init if isinstance(spec.init, dict) else []), ("freeze", spec.freeze)):
+    known = {term.name for term in terms} | ({INTERCEPT} if spec.model.intercept else set())
+    layers = [f"layer{place}" for place in range(len(spec.model.hidden) + 1 if spec.model.type == "mlp" else 1)]
+    has_indices = any(term.kind == "sparse" for term in terms)
+    for field, names in (
+        ("init", spec.init if isinstance(spec.init, dict) else []),
+        ("freeze", set(spec.freeze) - set(layers)),
+    ):
         for name in names:
-            if name not in known and not any(name[: mark.start()] in known for mark in re.finditer("[=:]", name)):
-                raise unknown_coefficient(field, name, known)
+            stems = {name, *(name[: mark.start()] for mark in re.finditer(r"[=:\[]", name))}
+            if not stems & known and not (has_indices and name.isdigit()):
+                raise unknown_coefficient(field, name, [*known, *layers])
 
 
-def _check_size(column: Column) -> None:
-    if max(abs(column.min or 0), abs(column.max or 0)) > _LARGEST_VALUE:
-        raise Invalid("bad_cell", f"Column {column.name!r} holds numbers beyond {_LARGEST_VALUE:g}. Rescale it.")
+def check_table(
+    encoding: Encoding, profile: list[Column], rows: int, loss: str | None, kept: Iterable[str] = ()
+) -> None:
+    """That a model can predict a dataset's rows or, given its `loss`, be scored on them."""
+    columns = {column.name: column for column in profile}
+    for name in set(kept) - set(columns):
+        raise Invalid("unknown_column", f"`keep`: there is no column {name!r}. {suggest(name, columns)}")
+    needed = [*encoding.reads, *(encoding.response.columns if loss else [])]
+    for name in needed:
+        if name not in columns:
+            raise Invalid("missing_column", f"The model needs the column {name!r}, which these rows lack.")
+    for name, kind in encoding.reads.items():
+        column = columns[name]
+        if column.stray and kind in ("number", "datetime"):
+            raise stray_cell(column, "Mend the cell.")
+        if (
+            column.type != kind
+            and column.missing < rows
+            and (kind not in ("category", "text") or column.type == "sparse")
+        ):
+            raise Invalid(
+                "column_changed_type", f"Column {name!r} is a {column.type} here, but the model needs a {kind}."
+            )
+    _check_response(encoding.response if loss else encoding.response.but(weight=None), columns, loss or "")
+    if loss and (target := encoding.response.target).classes is None and target.name is not None:
+        check_numbers(columns[target.name], "The target", LOSSES[loss].target)
 
 
-def _stray(column: Column, mend: str) -> Invalid:
-    assert column.stray is not None
-    expected = "a finite number" if column.type == "number" else "a plain number or a date such as 2024-01-31"
-    return Invalid(
-        "bad_cell", f"Column {column.name!r}, row {column.stray.row}: {column.stray.value!r} is not {expected}. {mend}"
-    )
-
-
-def too_many_levels(name: str) -> Invalid:
-    return Invalid("too_many_levels", f"Column {name!r} has more than {MOST_LEVELS:,} levels. Leave it out.")
+def too_many_levels(name: str, most: int) -> Invalid:
+    return Invalid("too_many_levels", f"Column {name!r} has more than {most:,} distinct values. Leave it out.")
 
 
 def unknown_coefficient(field: str, name: str, known: Iterable[str]) -> Invalid:

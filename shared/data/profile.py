@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from thalweg.shared.data import cells
+from thalweg.shared.data.sparse import SPARSE, checked
 from thalweg.shared.spec.dataset import Cell, Column, ColumnType
 
 MOST_LEVELS = 1_000_000
@@ -33,6 +34,8 @@ def typed(column: pa.Array, decimal: str, as_text: bool) -> pa.Array:
     kind = column.type
     if column.null_count == len(column):
         return pa.nulls(len(column))
+    if kind == SPARSE:
+        return checked(column)
     if pa.types.is_string_view(kind):
         column = column.cast(pa.string())
     if as_text or pa.types.is_dictionary(kind) or pa.types.is_boolean(kind):
@@ -105,7 +108,9 @@ class Tally:
     distinct: pa.Array | Literal["many"] | None = None
     whole: bool = True
     low: float = math.inf
+    low_row: int = 0
     high: float = -math.inf
+    spaces: int = 0  # in text
     odd: Cell | None = None  # the first infinite number, or the first text that is no number
     numeric_cells: int = 0  # among text
     missing_words: int = 0
@@ -117,6 +122,8 @@ class Tally:
         tally = cls(name, rows=len(column))
         if pa.types.is_dictionary(column.type):
             tally._count_labels(column, decimal)
+        elif column.type == SPARSE:
+            tally.types, tally.present, tally.distinct, tally.whole = {"sparse"}, len(column), "many", False
         elif not pa.types.is_null(column.type):
             tally._count_numbers(column)
         return tally
@@ -124,11 +131,15 @@ class Tally:
     def _count_numbers(self, column: pa.Array) -> None:
         self.types = {"datetime" if pa.types.is_timestamp(column.type) else "number"}
         values = cells.as_floats(column)
+        self.low_row = int(values.argmin()) + 1
         if not (finite := np.isfinite(values)).all():
+            self.low_row = int(np.where(finite, values, np.inf).argmin()) + 1
             if len(infinite := np.flatnonzero(np.isinf(values))):
                 self.odd = Cell(row=int(infinite[0]) + 1, value=str(values[infinite[0]]))
             values = values[finite]
         self.present, self.whole = len(values), pa.types.is_integer(column.type)
+        if self.types == {"datetime"}:  # whole days
+            self.whole = not (values % 1).any()
         if len(values):
             self.low, self.high = float(values.min()), float(values.max())
         if self.types == {"number"} and len(np.unique(values[: 8 * _FEW])) <= self._most_distinct():
@@ -151,6 +162,7 @@ class Tally:
         numeric = readable | matching(_NUMBER_LIKE)
         self.numeric_cells, self.missing_words = int(counts[numeric].sum()), int(counts[missing].sum())
         self.words = set(labels.filter(~numeric & ~missing)[:4].to_pylist())
+        self.spaces = int(counts @ pc.count_substring(labels, " ").fill_null(0).to_numpy())
         self.padded = bool(matching(_PADDED).any())
         if (odd := ~readable & ~missing & (counts > 0)).any():
             row = pc.index(pa.array(odd).take(column.indices), True).as_py()
@@ -172,6 +184,8 @@ class Tally:
         self.present += later.present
         self.whole &= later.whole
         self._add_distinct(later.distinct)
+        self.low_row = first_row + later.low_row if later.low < self.low else self.low_row
+        self.spaces += later.spaces
         self.low, self.high = min(self.low, later.low), max(self.high, later.high)
         if later.odd and not self.odd:
             self.odd = Cell(row=first_row + later.odd.row, value=later.odd.value)
@@ -186,9 +200,14 @@ class Tally:
         few = distinct is not None and len(distinct) <= _FEW
         numeric_share = self.numeric_cells / max(self.present - self.missing_words, 1)
         mostly_numbers = not self.padded and numeric_share > (0.5 if len(self.words) <= 3 else 0.95)
+        is_prose = (
+            kind == "category"
+            and self.spaces >= 3 * self.present
+            and (distinct is None or len(distinct) > max(self.present / 2, 5))
+        )
         return Column(
             name=self.name,
-            type=kind,
+            type="text" if is_prose else kind,
             missing=rows - self.present,
             distinct=None if distinct is None else len(distinct),
             values=cells.sorted_labels({str(cells.label_of(value)) for value in distinct.to_pylist()})
@@ -196,6 +215,7 @@ class Tally:
             else None,
             whole=self.whole and self.present > 0,
             min=self.low if self.low <= self.high else None,
+            min_row=self.low_row or None,
             max=self.high if self.low <= self.high else None,
             stray=self.odd if kind != "category" or mostly_numbers else None,
         )

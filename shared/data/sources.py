@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, Protocol
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from thalweg.shared.data.csv_file import CsvFile
+from thalweg.shared.data.sparse import LABEL_COLUMN, LIBSVM_ROW, SPARSE_COLUMN, libsvm_batches
 from thalweg.shared.errors import Invalid, listing
 from thalweg.shared.spec.base import InlineData
 from thalweg.shared.spec.dataset import ReadOptions
@@ -32,7 +33,8 @@ _OTHER_FORMATS = {
 class Source(Protocol):
     options: ReadOptions
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
+    @property
+    def batches(self) -> Callable[[], Iterable[pa.RecordBatch]]:
         """May be read more than once."""
 
 
@@ -44,14 +46,16 @@ class FileSource:
         with path.open("rb") as file:
             magic = file.read(64)
         self.csv: CsvFile | None = None
+        self.compression = next((name for mark, name in _COMPRESSIONS.items() if magic.startswith(mark)), None)
         with self._explaining_errors():
             if given.format == "parquet" or (given.format is None and magic.startswith(b"PAR1")):
                 self.options = ReadOptions(format="parquet")
                 self.names = pyarrow.parquet.read_schema(path).names
+            elif given.format == "libsvm" or (given.format is None and self._looks_like_libsvm()):
+                self.options, self.names = ReadOptions(format="libsvm"), [LABEL_COLUMN, SPARSE_COLUMN]
             else:
                 _refuse_other_formats(magic)
-                compression = next((name for mark, name in _COMPRESSIONS.items() if magic.startswith(mark)), None)
-                self.csv = CsvFile.open(path, compression, given)
+                self.csv = CsvFile.open(path, self.compression, given)
                 self.options, self.names = self.csv.options, self.csv.names
 
     def batches(self) -> Iterator[pa.RecordBatch]:
@@ -59,7 +63,7 @@ class FileSource:
         folders = (folder.partition("=") for folder in PurePosixPath(self.place).parent.parts)
         keys = {unquote(key): unquote(value) for key, equals, value in folders if equals and key not in names}
         with self._explaining_errors():
-            for batch in self._csv_batches(self.csv) if self.csv else self._parquet_batches():
+            for batch in self._csv_batches(self.csv) if self.csv else self._other_batches():
                 batch = batch.rename_columns(names)
                 for key, value in keys.items():
                     cell = pa.scalar(None if value == "__HIVE_DEFAULT_PARTITION__" else value, pa.string())
@@ -76,7 +80,16 @@ class FileSource:
                 batch = batch.filter(filled)
             yield batch
 
-    def _parquet_batches(self) -> Iterator[pa.RecordBatch]:
+    def _looks_like_libsvm(self) -> bool:
+        with pa.input_stream(self.path, self.compression) as stream:
+            lines = [line for line in stream.read(2**14).splitlines() if line.strip() and not line.startswith(b"#")]
+        return any(re.match(LIBSVM_ROW, line) for line in lines[:5]) and not re.match(rb"[^\d+.-]", lines[0])
+
+    def _other_batches(self) -> Iterator[pa.RecordBatch]:
+        if self.options.format == "libsvm":
+            with pa.input_stream(self.path, self.compression) as stream:
+                yield from libsvm_batches(stream)
+            return
         with pyarrow.parquet.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False) as file:
             yield from file.iter_batches(max(1024, _CELLS_A_BATCH // max(len(self.names), 1)))
 
@@ -99,12 +112,11 @@ class FileSource:
 
 
 @dataclass
-class InlineSource:
-    data: InlineData
-    options: ReadOptions = field(default_factory=ReadOptions)
+class MadeSource:
+    """Rows that are at hand, or that a function makes."""
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        yield inline_batch(self.data)
+    batches: Callable[[], Iterable[pa.RecordBatch]]
+    options: ReadOptions = field(default_factory=ReadOptions)
 
 
 def inline_batch(data: InlineData) -> pa.RecordBatch:

@@ -1,193 +1,185 @@
-"""Statistics of a job's rows: summed over the table's parts in a fixed order, and made into an encoding."""
+"""Statistics of a job's rows, summed over the table's parts in a fixed order."""
 
-import itertools
 import math
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from thalweg.shared.data import cells
-from thalweg.shared.data.encoding import INTERCEPT, Category, Encoding, Feature, Number, Target
-from thalweg.shared.data.model import FittedModel
-from thalweg.shared.data.plan import Plan, too_many_levels
+from thalweg.shared.data.plan import too_many_levels
 from thalweg.shared.data.profile import MOST_LEVELS
 from thalweg.shared.data.table import Table
-from thalweg.shared.errors import Invalid
+from thalweg.shared.data.terms import Columns, Response, Split, Term
 from thalweg.shared.records import Array, Record
-from thalweg.shared.spec.dataset import ColumnType
 from thalweg.shared.store.blobs import Blobs
+
+_MOST_GROUPS = 32
+_MOST_KEYS = 20_000_000
 
 
 class Moments(Record):
+    """Of the values that are not missing. Events are rows whose target is above 0."""
+
     count: int = 0
+    events: int = 0
+    weight: float = 0.0
     mean: float = 0.0
     squares: float = 0.0  # of deviations from the mean
+    target_mean: float = 0.0
+    products: float = 0.0  # of its deviations and the target's
     lows: tuple[float, float] = (math.inf, math.inf)  # among other rows, and among events
     highs: tuple[float, float] = (-math.inf, -math.inf)
-    events: int = 0
 
     @classmethod
-    def of(cls, values: Array, first_event: int) -> "Moments":
-        """Of values in which the events come last."""
-        groups = [values[:first_event], values[first_event:]]
-        if math.isnan(total := float(values.sum())):
-            groups = [group[~np.isnan(group)] for group in groups]
-            values = np.concatenate(groups)
-            total = float(values.sum())
+    def of(cls, values: Array, target: Array, weight: Array, first_event: int) -> "Moments":
+        """Of rows in which the events come last."""
+        if math.isnan(total := float(weight @ values)):
+            present = ~np.isnan(values)
+            return cls.of(values[present], target[present], weight[present], int(present[:first_event].sum()))
         if not len(values):
             return cls()
-        deviations = values - total / len(values)
+        groups, whole = (values[:first_event], values[first_event:]), float(weight.sum())
+        deviations = values - total / whole
+        weighted = weight * deviations
         return cls(
             count=len(values),
-            mean=total / len(values),
-            squares=float(deviations @ deviations),
+            events=len(groups[1]),
+            weight=whole,
+            mean=total / whole,
+            squares=float(weighted @ deviations),
+            target_mean=float(weight @ target) / whole,
+            products=float(weighted @ target),
             lows=tuple(group.min(initial=math.inf) for group in groups),
             highs=tuple(group.max(initial=-math.inf) for group in groups),
-            events=len(groups[1]),
         )
 
     def merged(self, other: "Moments") -> "Moments":
-        if not (self.count and other.count):
-            return self if self.count else other
-        count, shift = self.count + other.count, other.mean - self.mean
+        if not (self.weight and other.weight):
+            return self if self.weight else other
+        weight, shift, target_shift = (
+            self.weight + other.weight,
+            other.mean - self.mean,
+            other.target_mean - self.target_mean,
+        )
+        share = other.weight / weight
         return Moments(
-            count=count,
-            mean=self.mean + shift * other.count / count,
-            squares=self.squares + other.squares + shift * shift * self.count * other.count / count,
+            count=self.count + other.count,
+            events=self.events + other.events,
+            weight=weight,
+            mean=self.mean + shift * share,
+            squares=self.squares + other.squares + shift * shift * self.weight * share,
+            target_mean=self.target_mean + target_shift * share,
+            products=self.products + other.products + shift * target_shift * self.weight * share,
             lows=tuple(map(min, self.lows, other.lows)),
             highs=tuple(map(max, self.highs, other.highs)),
-            events=self.events + other.events,
         )
 
     @property
     def is_constant(self) -> bool:
         return min(self.lows) >= max(self.highs) or not self.squares
 
+    @property
+    def variance(self) -> float:
+        return 0.0 if self.is_constant else self.squares / self.weight
 
-class Levels(Record):
-    labels: list[str | None]
-    counts: Array  # [level, (rows, events)]
+
+class Counts(Record):
+    """Sums by level, word or index.
+
+    For a level: its weight, then its rows in each group of the target (events or not, or classes).
+    For the others: the rows that hold it, and the weighted sums of its value and of that squared.
+    """
+
+    keys: Array | list[str | None]
+    sums: Array
 
     @classmethod
-    def of(cls, labels: list[str | None], counts: Array) -> "Levels":
-        """With repeated labels merged, and those of no row left out."""
-        used = np.flatnonzero(counts[:, 0])
-        places: dict[str | None, int] = {}
-        merged_into = [places.setdefault(labels[index], len(places)) for index in used.tolist()]
-        merged = np.zeros((len(places), 2), np.int64)
-        np.add.at(merged, merged_into, counts[used])
-        return cls(labels=list(places), counts=merged)
+    def of(cls, keys: pa.Array, sums: Array) -> "Counts":
+        """With repeated keys merged, and those of no row left out."""
+        coded = keys.filter(sums[:, 0] > 0).dictionary_encode(null_encoding="encode")
+        places, distinct = coded.indices.to_numpy(), coded.dictionary
+        merged = np.column_stack([np.bincount(places, column, len(distinct)) for column in sums[sums[:, 0] > 0].T])
+        return cls(keys=distinct.to_numpy() if keys.type == pa.int64() else distinct.to_pylist(), sums=merged)
 
-    def merged(self, other: "Levels") -> "Levels":
-        return Levels.of(self.labels + other.labels, np.vstack([self.counts, other.counts]))
+    @property
+    def arrow_keys(self) -> pa.Array:
+        return pa.array(self.keys, pa.string() if isinstance(self.keys, list) else pa.int64())
+
+    def merged(self, other: "Counts") -> "Counts":
+        return Counts.of(pa.concat_arrays([self.arrow_keys, other.arrow_keys]), np.vstack([self.sums, other.sums]))
 
 
 class Survey(Record):
-    """Of the rows that have a target."""
+    """Of the rows that have a target and a weight."""
 
+    offered: int  # rows, with or without those
     target: Moments
     numbers: dict[str, Moments]
-    levels: dict[str, Levels]
+    counts: dict[str, Counts]
 
 
 class SurveyParts(Record):
     kind: Literal["survey"] = "survey"
     table: Table
-    target: Target
-    features: dict[str, ColumnType]
+    response: Response
+    split: Split | None
+    terms: list[Term]
 
     @property
     def units(self) -> int:
         return self.table.parts
 
     def run(self, part: int, blobs: Blobs) -> Survey:
-        columns = self.table.read(blobs, part, [self.target.name, *self.features])
-        target = self.target.values(columns[self.target.name])
-        is_event = target == 1 if self.target.positive is not None else np.zeros(len(target), bool)
-        others = np.flatnonzero(~np.isnan(target) & ~is_event)
-        order, first_event = np.concatenate([others, np.flatnonzero(is_event)]), len(others)
-        numbers, levels = {}, {}
-        for name, kind in self.features.items():
-            if kind == "category":
-                levels[name] = _count_levels(columns[name], order, first_event)
+        names = [*self.response.columns, *(name for term in self.terms for name in term.reads)]
+        columns = self.table.read(blobs, part, names)
+        target, weight = self.response.read(columns, part, self.split)
+        offered = int(self.split.takes(part, len(target)).sum()) if self.split else len(target)
+        others = np.flatnonzero(target <= 0)
+        order, first_event = np.concatenate([others, np.flatnonzero(target > 0)]), len(others)
+        target, weight = target.take(order), np.ones(len(order)) if weight is None else weight.take(order)
+        classes = len(self.response.target.classes or []) if self.response.target.is_multiclass else 0
+        groups = min(classes, _MOST_GROUPS) or 2
+        group = (target % groups if classes else target > 0).astype(np.intp)
+        numbers, counts = {}, {}
+        for term in self.terms:
+            if term.kind == "category":
+                labels, places = term.labels(columns)
+                places = places.take(order)
+                by_group = np.bincount(places * groups + group, minlength=len(labels) * groups).reshape(-1, groups)
+                weights = (
+                    by_group.sum(axis=1) if self.response.weight is None else np.bincount(places, weight, len(labels))
+                )
+                counts[term.name] = Counts.of(pa.array(labels, pa.string()), np.column_stack([weights, by_group]))
+            elif term.kind in ("text", "sparse"):
+                counts[term.name] = _count_entries(term, columns, order, weight)
             else:
-                numbers[name] = Moments.of(cells.as_floats(columns[name]).take(order), first_event)
-        return Survey(target=Moments.of(target.take(order), first_event), numbers=numbers, levels=levels)
+                numbers[term.name] = Moments.of(term.numbers(columns).take(order), target, weight, first_event)
+        return Survey(
+            offered=offered, target=Moments.of(target, target, weight, first_event), numbers=numbers, counts=counts
+        )
 
     def merge(self, left: Survey, right: Survey) -> Survey:
-        levels = {name: known.merged(right.levels[name]) for name, known in left.levels.items()}
-        for name, known in levels.items():
-            if len(known.labels) > MOST_LEVELS:
-                raise too_many_levels(name)
+        counts = {name: known.merged(right.counts[name]) for name, known in left.counts.items()}
+        for term in self.terms:
+            most = MOST_LEVELS if term.kind == "category" else _MOST_KEYS
+            if term.name in counts and len(counts[term.name].keys) > most:
+                raise too_many_levels(term.name, most)
         numbers = {name: known.merged(right.numbers[name]) for name, known in left.numbers.items()}
-        return Survey(target=left.target.merged(right.target), numbers=numbers, levels=levels)
+        return Survey(
+            offered=left.offered + right.offered,
+            target=left.target.merged(right.target),
+            numbers=numbers,
+            counts=counts,
+        )
 
     def revive(self, unpacked: Any) -> Survey:
         return Survey.model_validate(unpacked)
 
 
-def _count_levels(column: pa.Array, order: Array, first_event: int) -> Levels:
-    labels, places = cells.as_labels(column)
-    places = places.take(order)
-    counts = [np.bincount(group, minlength=len(labels)) for group in (places, places[first_event:])]
-    return Levels.of(labels, np.stack(counts, axis=1))
-
-
-def encoding_of(plan: Plan, survey: Survey, parent: FittedModel | None) -> Encoding:
-    """A child keeps its parent's fill values and levels, so that it starts as the same function."""
-    spec, rows, name = plan.spec, survey.target.count, plan.target.name
-    if not rows:
-        raise Invalid("no_target_values", f"The target {name!r} is missing in every row.")
-    if plan.target.positive is not None and survey.target.events in (0, rows):
-        which = "every" if survey.target.events else "no"
-        raise Invalid("one_class", f"The target {name!r} is `positive` in {which} row; it needs two classes.")
-    # `auto` is the same in any coordinates, so it always gets the ones that round best.
-    scaled = spec.model.standardize or spec.optimizer.name == "auto"
-    centred = scaled and spec.model.intercept and INTERCEPT not in spec.freeze
-    inherited = {feature.name: feature for feature in parent.encoding.features} if parent else {}
-    features: list[Feature] = []
-    for name, kind in plan.features.items():
-        before = inherited.get(name)
-        if kind == "category":
-            features.append(
-                _category(name, survey.levels[name], rows, before if isinstance(before, Category) else None)
-            )
-            continue
-        number = _number(name, kind, survey.numbers[name], rows, before if isinstance(before, Number) else None)
-        scale = (number.spread or abs(number.mean) or 1.0) if scaled else 1.0
-        features.append(number.but(centre=number.mean if centred else 0.0, scale=scale))
-    encoding = Encoding(target=plan.target, features=features)
-    if len(set(encoding.names)) < len(encoding.names):
-        names = sorted(encoding.names)
-        twice = next(name for name, following in itertools.pairwise(names) if name == following)
-        raise Invalid("name_clash", f"Two coefficients would both be named {twice!r}. Rename one of the columns.")
-    return encoding
-
-
-def _number(
-    name: str, kind: Literal["number", "datetime"], moments: Moments, rows: int, before: Number | None
-) -> Number:
-    if moments.count and moments.is_constant:
-        moments = moments.but(mean=min(moments.lows), squares=0.0)  # exactly, without the sum's rounding
-    fill = before.fill if before else moments.mean
-    filled = moments.merged(Moments(count=rows - moments.count, mean=fill))
-    return Number(
-        kind=kind,
-        name=name,
-        fill=fill,
-        mean=filled.mean,
-        spread=math.sqrt(filled.squares / rows),
-        centre=0.0,
-        scale=1.0,
-        indicator=0 < moments.count < rows or (before is not None and before.indicator),
-        missing_share=1 - moments.count / rows,
-    )
-
-
-def _category(name: str, found: Levels, rows: int, before: Category | None) -> Category:
-    counts = dict(zip(found.labels, found.counts[:, 0].tolist(), strict=True))
-    labels = {*counts, *(before.levels if before else [])}
-    levels: list[str | None] = [*cells.sorted_labels({label for label in labels if label is not None})]
-    levels += [None] * (None in labels)
-    return Category(name=name, levels=levels, means=np.array([counts.get(level, 0) for level in levels]) / rows)
+def _count_entries(term: Term, columns: Columns, rows: Array, weight: Array) -> Counts:
+    pointers, keys, places, values = term.entries(columns)
+    by_row = np.zeros(len(pointers) - 1)
+    by_row[rows] = weight
+    by_entry = np.repeat(by_row, np.diff(pointers))
+    amounts = (by_entry * values != 0), by_entry * values, by_entry * values**2
+    return Counts.of(keys, np.column_stack([np.bincount(places, amount, len(keys)) for amount in amounts]))

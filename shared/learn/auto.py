@@ -1,209 +1,195 @@
-"""The default optimizer: preconditioned SGD with growing batches, finished by quasi-Newton steps."""
+"""The default optimizer of linear models: growing batches, then L-BFGS on top of the preconditioner.
+
+Where the preconditioner is exact, that is Newton's method. A kinked loss is smoothed, less and less.
+"""
 
 import math
 
-import numpy as np
-
-from thalweg.shared.learn.curvature import Preconditioner, precondition, precondition_head, sample_rows
+from thalweg.shared.learn.batches import Batch, first_batch, next_batch
+from thalweg.shared.learn.curvature import centred_inputs, precondition, sample_rows
+from thalweg.shared.learn.direction import Direction, Secant, direction_from
 from thalweg.shared.learn.objective import Evaluation, Objective
-from thalweg.shared.learn.state import State
+from thalweg.shared.learn.preconditioner import Preconditioner
+from thalweg.shared.learn.state import State, falls_short, limited, not_converged
 from thalweg.shared.records import Array
 from thalweg.shared.spec.base import Notice
-from thalweg.shared.spec.job import DEFAULT_TOLERANCE, JobSpec
+from thalweg.shared.spec.optimizer import DEFAULT_TOLERANCE, Optimizer, Stop
 
 _MEMORY = 20
-_MOST_WARM_UP_STEPS = 8
 _STALE_MARGIN = 0.2  # a typical change in margin after which curvature is measured again
+_KINKED_TOLERANCE = 3e-5  # the default where each further digit takes many passes
+_TIGHTENING = 4
 
 
 class AutoState(State):
-    # Growing batches: `at` is the batch between these shares of the rows.
-    seen: float = 1.0
-    batch_end: float = 1.0
-    warm_up_steps: int = 0
-    # Full passes
+    batch: Batch | None = None
+    smoothing: float = 0.0
     preconditioner: Preconditioner | None = None
     measured_at: Evaluation | None = None
     sample_factor: float = 1.0
-    moves: list[Array] = []
-    gradient_changes: list[Array] = []
-    direction: Array | None = None
+    secants: list[Secant] = []
+    direction: Direction | None = None
     best_gap: float = math.inf
     steps_since_best: int = 0
+    steps_since_measured: int = 0
     creeping_steps: int = 0
 
 
 class Auto:
     state_type = AutoState
 
-    def __init__(self, objective: Objective, spec: JobSpec) -> None:
-        self.objective, self.problem = objective, objective.problem
-        self.tolerance = spec.stop.tolerance
-        self.polish = self.tolerance == 0 or (self.problem.small and self.tolerance == DEFAULT_TOLERANCE)
+    def __init__(self, objective: Objective, stop: Stop) -> None:
+        self.objective, self.problem, self.loss = objective, objective.problem, objective.form.loss
+        is_cheap = self.problem.small and not (self.problem.has_tail and (self.loss.kinked or self.problem.has_l1))
+        self.polish = stop.tolerance == 0 or (is_cheap and stop.tolerance == DEFAULT_TOLERANCE)
+        if self.loss.kinked and self.problem.has_tail and "tolerance" not in stop.model_fields_set:
+            stop = stop.model_copy(update={"tolerance": _KINKED_TOLERANCE})
+        self.limits = limited(stop, max_epochs=2000)
+
+    def settings(self, state: AutoState) -> Optimizer:
+        return Optimizer()
+
+    def review(self, state: AutoState, stop_reason: str) -> list[Notice]:
+        return [not_converged(state, stop_reason)] if falls_short(stop_reason, self.limits) else []
 
     def start(self) -> AutoState:
         problem = self.problem
-        if not problem.cold:
-            return self._first_pass(problem.start)
-        # Sized by the rarer class, since that is what the batch knows.
-        informative = 2 * min(problem.target_mean, 1 - problem.target_mean) if problem.loss.binary else 1
-        share = max(4096, 30 * problem.head) / informative / problem.rows
-        if problem.small or share > 1 / 8:
-            return self._first_pass(problem.constant_model())
-        share = 2 ** math.floor(math.log2(share) + 0.5)
-        return AutoState(at=self.objective.evaluate(problem.constant_model(), 0, share), seen=0, batch_end=share)
+        if problem.cold and (batch := first_batch(self.objective)):
+            return AutoState(at=batch.at, batch=batch)
+        smoothing = 0.0
+        if self.loss.kinked:
+            smoothing = 1.0 if self.loss.classifies else problem.target_spread or 1.0
+        if not problem.cold and math.isfinite((state := self._first_pass(problem.start, smoothing)).at.value):
+            return state
+        return self._first_pass(problem.constant_model(), smoothing)
 
     def advance(self, state: AutoState) -> AutoState:
-        if not state.at.estimated:
-            return self._quasi_newton_step(state)
-        return self._batch_step(state) if state.seen else self._warm_up_step(state)
+        self.objective.passes = 0
+        self._smooth(state.smoothing)
+        if state.batch is None:
+            state = self._quasi_newton_step(state)
+        elif isinstance(batch := next_batch(self.objective, state.batch), Batch):
+            state = AutoState(at=batch.at, batch=batch, worth_validating=False)
+        else:
+            state = self._first_pass(batch, 0.0)
+        return state.but(passes=self.objective.passes)
 
-    def review(self, state: AutoState) -> Notice | None:
-        return None
+    def _smooth(self, smoothing: float) -> None:
+        self.objective.form = self.problem.form.but(smoothing=smoothing)
 
-    # Growing batches move the head only: a batch says too little about a rare level.
-
-    def _batch_curvature(self, state: AutoState) -> Preconditioner:
-        rows = state.batch_end * self.problem.rows
-        sample = min(rows, sample_rows(self.problem, state.at.effective_share))
-        return precondition_head(self.objective, state.at.parameters, sample, state.at.curvature / sample)
-
-    def _warm_up_step(self, state: AutoState) -> AutoState:
-        """Newton steps on the first batch, until their gain is lost in that batch's noise."""
-        at, end = state.at, state.batch_end
-        preconditioner = self._batch_curvature(state)
-        step = -preconditioner.solve(at.gradient)
-        noise = at.value * self.problem.head / (end * self.problem.rows)
-        if -(at.gradient @ step) < noise or state.warm_up_steps == _MOST_WARM_UP_STEPS:
-            return self._next_batch(state, preconditioner, step)
-        trial = self.objective.evaluate(at.parameters + step, 0, end)
-        if trial.value >= at.value:
-            return self._first_pass(at.parameters)
-        return state.but(at=trial, warm_up_steps=state.warm_up_steps + 1)
-
-    def _batch_step(self, state: AutoState) -> AutoState:
-        """A step on fresh rows, weighted by their share of all rows seen."""
-        assert state.preconditioner is not None
-        preconditioner = state.preconditioner
-        if state.seen * self.problem.rows < sample_rows(self.problem, state.at.effective_share):
-            preconditioner = self._batch_curvature(state)
-        step = -(1 - state.seen / state.batch_end) * preconditioner.solve(state.at.gradient)
-        return self._next_batch(state, preconditioner, step)
-
-    def _next_batch(self, state: AutoState, preconditioner: Preconditioner, step: Array) -> AutoState:
-        at = state.at
-        if not self.problem.loss.quadratic:
-            typical_change = math.sqrt(max(-(at.gradient @ step), 0) / max(at.curvature, 1e-300))
-            step = step / max(typical_change, 1.0)
-        if state.batch_end == 1:
-            return self._first_pass(at.parameters + step)
-        end = 2 * state.batch_end
-        fresh = self.objective.evaluate(at.parameters + step, state.batch_end, end)
-        if fresh.value > 1.5 * self.problem.scale * self.problem.constant_loss:  # the batches misled
-            return self._first_pass(at.parameters)
-        return AutoState(at=fresh, seen=state.batch_end, batch_end=end, preconditioner=preconditioner)
-
-    # Full passes: L-BFGS on top of the preconditioner, which is Newton's method where that is exact.
-
-    def _first_pass(self, parameters: Array) -> AutoState:
-        return self._aim(self._measure(AutoState(at=self.objective.evaluate(parameters, with_diagonal=True))))
+    def _first_pass(self, parameters: Array, smoothing: float) -> AutoState:
+        problem = self.problem
+        if len(centred := centred_inputs(problem)):  # steps keep this mean, so it starts where the penalty is least
+            by_input, anchor = (vector.reshape(len(centred), -1) for vector in (parameters, problem.anchor))
+            parameters = (by_input - (centred * (by_input - anchor).mean(axis=1))[:, None]).ravel()
+        self._smooth(smoothing)
+        at = self.objective.evaluate(parameters, with_diagonal=True)
+        state = AutoState(at=at, smoothing=smoothing)
+        return self._aim(self._measure(state)) if math.isfinite(at.value) else state
 
     def _measure(self, state: AutoState) -> AutoState:
         at = state.at
         if not len(at.diagonal):
             at = self.objective.evaluate(at.parameters, with_diagonal=True)
         rows = state.sample_factor * sample_rows(self.problem, at.effective_share)
-        preconditioner = precondition(self.objective, at, rows)
-        return state.but(at=at, measured_at=at, preconditioner=preconditioner, moves=[], gradient_changes=[])
+        preconditioner = precondition(
+            self.objective, at, rows, thinned=not self.problem.small and state.sample_factor == 1
+        )
+        return state.but(at=at, measured_at=at, preconditioner=preconditioner, secants=[], steps_since_measured=0)
 
     def _quasi_newton_step(self, state: AutoState) -> AutoState:
-        assert state.preconditioner is not None and state.measured_at is not None
         at, problem = state.at, self.problem
-        if at.value > 2 * problem.scale * problem.constant_loss and state.best_gap == state.gap:
+        if not at.value <= 2 * problem.scale * problem.constant.loss and state.gap in (state.best_gap, None):
             # From a bad start, margins can be so large that there is no curvature to go by.
-            constant = self.objective.evaluate(problem.constant_model(), with_diagonal=True)
-            if constant.value < at.value / 2:
-                return self._aim(self._measure(AutoState(at=constant)))
+            constant = self._first_pass(problem.constant_model(), state.smoothing)
+            if constant.at.value < at.value / 2:
+                return constant
         reached, length = self._line_search(state)
-        sampled = state.sample_factor * sample_rows(problem) < problem.rows
+        sampled = (
+            not problem.small and problem.head > 1 and state.sample_factor * sample_rows(problem) < 4 * problem.rows
+        )
         if reached is None:
-            if self._near_enough(state) or not (sampled or state.moves):
+            if self._near_enough(state) or not (sampled or state.secants):
                 return state.but(verdict="converged" if self._near_enough(state) else "stalled")
             return self._aim(self._measure(state.but(sample_factor=math.inf)))
-        moved = state.but(at=reached, learning_rate=length)
-        if sampled and (length < 0.3 or len(state.moves) == _MEMORY):  # the sample misleads
-            moved = self._measure(moved.but(sample_factor=4 * state.sample_factor))
-        elif self._is_stale(state, reached):
-            moved = self._measure(moved)
-        elif (reached.gradient - at.gradient) @ (reached.parameters - at.parameters) > 0:
-            moved = moved.but(
-                moves=[*state.moves, reached.parameters - at.parameters][-_MEMORY:],
-                gradient_changes=[*state.gradient_changes, reached.gradient - at.gradient][-_MEMORY:],
-            )
-        return self._aim(moved)
+        move, change = reached.parameters - at.parameters, reached.gradient - at.gradient
+        moved = state.but(at=reached, learning_rate=length, steps_since_measured=state.steps_since_measured + 1)
+        # With a tail or many outputs, slow steps have other causes than the sample.
+        misleads = sampled and not problem.has_tail and self.objective.form.is_plain
+        if self._is_stale(state, reached) or (misleads and (length < 0.3 or moved.steps_since_measured > _MEMORY)):
+            poor = misleads and not self._is_stale(state, reached)
+            moved = self._measure(moved.but(sample_factor=state.sample_factor * (4 if poor else 1)))
+        elif (bend := float(move @ change)) > 0:
+            moved = moved.but(secants=[*state.secants, Secant(move=move, change=change, bend=bend)][-_MEMORY:])
+        return self._tighten(self._aim(moved))
+
+    def _stale_bend(self, state: AutoState) -> float:
+        """The move since curvature was measured, as move' H move, beyond which it is measured again."""
+        if self.objective.form.loss_name == "squared":
+            return math.inf
+        return (_STALE_MARGIN * (state.smoothing or 1)) ** 2 * state.at.curvature * self.objective.form.outputs
 
     def _is_stale(self, state: AutoState, now: Evaluation) -> bool:
         assert state.preconditioner is not None and state.measured_at is not None
-        if self.problem.loss.quadratic:
-            return False
-        if self.problem.small and state.preconditioner.exact:
+        then, most = state.measured_at, self._stale_bend(state.but(at=now))
+        if self.problem.small and state.preconditioner.exact and most < math.inf:
             return True
-        then = state.measured_at
-        bend = (now.gradient - then.gradient) @ (now.parameters - then.parameters)
-        return bool(bend > _STALE_MARGIN**2 * now.curvature)
+        return bool((now.gradient - then.gradient) @ (now.parameters - then.parameters) > most)
 
     def _line_search(self, state: AutoState) -> tuple[Evaluation | None, float]:
         assert state.direction is not None
-        at, length = state.at, 1.0
-        slope = float(at.gradient @ state.direction)
+        at, (step, slope, orthant), length = state.at, state.direction, 1.0
         # The diagonal costs a little, and saves a pass where curvature is about to be measured.
-        with_diagonal = self.problem.small or -slope > _STALE_MARGIN**2 / 4 * at.curvature
+        with_diagonal = (self.problem.small and not self.problem.has_tail) or -slope > self._stale_bend(state) / 4
         for _ in range(2 if self._near_enough(state) else 30):
-            trial = self.objective.evaluate(at.parameters + length * state.direction, with_diagonal=with_diagonal)
-            rise = trial.value - at.value
-            if rise < 1e-4 * length * slope:
+            parameters = at.parameters + length * step
+            if len(orthant):
+                parameters[parameters * orthant < 0] = 0
+            trial = self.objective.evaluate(parameters, with_diagonal=with_diagonal)
+            rise = trial.smoothed - at.smoothed
+            if rise < min(1e-4 * length * slope, 0):
                 return trial, length
             # Close to the optimum, rounding hides the gain in value but not that in slope.
-            if rise < 1e-6 * at.value and abs(trial.gradient @ state.direction) < -slope / 2:
+            if abs(rise) < 1e-6 * at.value and abs((trial.gradient - at.gradient) @ step + slope) < -slope / 2:
                 return trial, length
             parabola = -slope * length / (2 * (rise - length * slope) + 1e-300)
             length *= min(max(parabola, 0.05), 0.5)
         return None, 0.0
 
+    def _tighten(self, state: AutoState) -> AutoState:
+        """Smooth less, once more is lost to the smoothing than is left to gain under it."""
+        assert state.direction is not None
+        if state.verdict or not state.smoothing or -state.direction.slope >= (state.at.smoothed - state.at.value) / 8:
+            return state
+        self._smooth(smoothing := state.smoothing / _TIGHTENING)
+        at = self.objective.evaluate(state.at.parameters, with_diagonal=True)
+        return self._aim(self._measure(state.but(at=at, smoothing=smoothing, best_gap=math.inf)))
+
     def _near_enough(self, state: AutoState) -> bool:
-        return state.gap is not None and state.gap <= (self.tolerance or 1e-12)
+        return state.gap is not None and state.gap <= (self.limits.tolerance or 1e-10)
 
     def _aim(self, state: AutoState) -> AutoState:
         """Find the next direction, and from it the gap and the verdict."""
         assert state.preconditioner is not None
-        at, exact = state.at, state.preconditioner.exact
-        direction = -_two_loop(at.gradient, state.moves, state.gradient_changes, state.preconditioner)
-        gain = max(-float(at.gradient @ direction), 0.0) / 2
+        at, problem, exact = state.at, self.problem, state.preconditioner.exact
+        is_one_matrix = state.preconditioner.is_one_matrix
+        direction = direction_from(at, problem, state.preconditioner, state.secants)
+        gain = abs(direction.slope) / 2
         # The estimate cannot see flat directions that the preconditioner takes for steep ones.
-        caution = 1 if exact else 10 if self.problem.free[self.problem.head :].any() else 2
-        gap = caution * gain / self.problem.magnitude(at.value)
+        caution = 1 if exact else 2 if is_one_matrix else 10
+        gap = (caution * gain + abs(at.smoothed - at.value)) / problem.magnitude(at.value)
         # Newton's method squares the gap. It only divides it by e where the optimum lies at infinity.
-        creeps = exact and state.gap and 0.2 < gap / state.gap < 0.6
-        creeps = creeps and gain / self.problem.scale * self.problem.rows < 1e-2
+        creeps = exact and self.loss.link in ("logit", "softmax", "log") and state.gap and 0.2 < gap / state.gap < 0.6
+        creeps = creeps and gain / problem.scale * problem.rows < 1e-2
         state = state.but(
             direction=direction,
             gap=gap,
             best_gap=min(gap, state.best_gap),
             steps_since_best=0 if gap < state.best_gap else state.steps_since_best + 1,
-            creeping_steps=state.creeping_steps + 1 if creeps and self.problem.loss.binary else 0,
+            creeping_steps=state.creeping_steps + 1 if creeps else 0,
         )
-        at_rounding = gap <= (1e-20 if exact else 1e-13) or state.steps_since_best >= (1 if exact else 5)
-        done = self._near_enough(state) and (at_rounding or not self.polish)
+        smallest = 1e-9 if self.loss.kinked else 1e-20 if exact else 1e-13
+        at_rounding = gap <= smallest or state.steps_since_best >= (1 if exact and not self.loss.kinked else 5)
+        zeroing = problem.has_l1 and is_one_matrix and at.parameters[at.parameters == -direction.step].any()
+        done = self._near_enough(state) and (at_rounding or not (self.polish or zeroing))
         return state.but(verdict="converged" if done else None, runs_away=state.creeping_steps >= 3)
-
-
-def _two_loop(gradient: Array, moves: list[Array], changes: list[Array], initial: Preconditioner) -> Array:
-    """The L-BFGS estimate of the inverse Hessian, times the gradient."""
-    weights = []
-    for move, change in zip(reversed(moves), reversed(changes), strict=True):
-        weights.append(move @ gradient / (move @ change))
-        gradient = gradient - weights[-1] * change
-    step = initial.solve(gradient)
-    for move, change, weight in zip(moves, changes, reversed(weights), strict=True):
-        step = step + (weight - change @ step / (move @ change)) * move
-    return np.ascontiguousarray(step)

@@ -1,4 +1,4 @@
-"""The loops over rows of a linear model. They work a tile at a time, while it is in cache."""
+"""The loops over rows, for dense, categorical and sparse inputs. They work a tile at a time, while it is in cache."""
 
 from typing import Any
 
@@ -7,161 +7,257 @@ from numba import types
 
 from thalweg.shared.learn.compiling import INTEGER, MATRIX, REAL, VECTOR, given, helper, kernel
 from thalweg.shared.learn.losses import BLOCK_LOSS
+from thalweg.shared.learn.rules import RULE
 from thalweg.shared.learn.shard import TILE
 from thalweg.shared.records import Array
 
-_LOSS = types.FunctionType(BLOCK_LOSS)
-_CODES = given(types.uint32, 3)
+_LOSS, _RULE = types.FunctionType(BLOCK_LOSS), types.FunctionType(RULE)
+_REALS = (types.float32, types.float64)
+_IN = given(REAL)
+TOTALS = ("loss", "smoothed", "curvature", "curvature_squared", "mistakes")
+
+
+def _inputs(real: Any) -> Any:
+    arrays = [given(real, 3), given(types.uint32, 3), given(INTEGER), given(types.uint32), given(real)]
+    return types.Tuple(arrays)
 
 
 def _over_shards(*rest: Any) -> list[tuple[Any, ...]]:
-    return [(given(real, 3), _CODES, *rest) for real in (types.float32, types.float64)]
+    return [(_inputs(real), *rest) for real in _REALS]
+
+
+# Places are unsigned throughout, so that no check for a negative index keeps a loop from vectorising.
 
 
 @helper
-def _tile_margins(numbers: Array, codes: Array, first: int, parameters: Array, margin: Array) -> None:
-    """margin = intercept + x . w + the parameters of the row's levels"""
-    rows = len(margin)
-    offset = np.uint64(first)  # unsigned, so that no check for a negative index blocks vectorising
+def _tile_margins(inputs: Any, row: int, parameters: Array, margin: Array) -> None:
+    """margin = X w, for rows within one tile"""
+    all_numbers, all_codes, pointers, indices, values = inputs
+    numbers, codes, first, rows = all_numbers[row // TILE], all_codes[row // TILE], np.uint64(row % TILE), len(margin)
     for i in range(rows):
         margin[i] = parameters[0]
     for column in range(len(numbers)):
         weight = parameters[1 + column]
         for i in range(rows):
-            margin[i] += weight * numbers[column, offset + np.uint64(i)]
+            margin[i] += weight * numbers[column, first + np.uint64(i)]
     for column in range(len(codes)):
         for i in range(rows):
-            margin[i] += parameters[codes[column, offset + np.uint64(i)]]
+            margin[i] += parameters[codes[column, first + np.uint64(i)]]
+    for i in range(rows if len(pointers) else 0):
+        total = 0.0
+        for entry in range(np.uint64(pointers[row + i]), np.uint64(pointers[row + i + 1])):
+            total += parameters[indices[entry]] * (values[entry] if len(values) else 1)
+        margin[i] += total
 
 
 @helper
-def _tile_spread(numbers: Array, codes: Array, first: int, by_row: Array, sums: Array, square: bool) -> None:
+def _tile_spread(inputs: Any, row: int, by_row: Array, sums: Array, square: bool) -> None:
     """sums += X' by_row, or the same with each entry of X squared"""
-    rows = len(by_row)
-    offset = np.uint64(first)
-    total = 0.0
-    for i in range(rows):
-        total += by_row[i]
-    sums[0] += total
+    all_numbers, all_codes, pointers, indices, values = inputs
+    numbers, codes, first, rows = all_numbers[row // TILE], all_codes[row // TILE], np.uint64(row % TILE), len(by_row)
+    sums[0] += by_row.sum()
     for column in range(len(numbers)):
         total = 0.0
         for i in range(rows):
-            value = np.float64(numbers[column, offset + np.uint64(i)])
+            value = np.float64(numbers[column, first + np.uint64(i)])
             total += by_row[i] * (value * value if square else value)
         sums[1 + column] += total
     for column in range(len(codes)):
         for i in range(rows):
-            sums[codes[column, offset + np.uint64(i)]] += by_row[i]
+            sums[codes[column, first + np.uint64(i)]] += by_row[i]
+    for i in range(rows if len(pointers) else 0):
+        amount = by_row[i]
+        for entry in range(np.uint64(pointers[row + i]), np.uint64(pointers[row + i + 1])):
+            value = np.float64(values[entry] if len(values) else 1)
+            sums[indices[entry]] += amount * (value * value if square else value)
 
 
-@kernel(*_over_shards(INTEGER, INTEGER, given(REAL), VECTOR))
-def margins(numbers: Array, codes: Array, start: int, stop: int, parameters: Array, out: Array) -> None:
-    row = start
-    while row < stop:
-        tile, first = divmod(row, TILE)
-        rows = min(TILE - first, stop - row)
-        _tile_margins(numbers[tile], codes[tile], first, parameters, out[row - start : row - start + rows])
-        row += rows
+@helper
+def _entries(inputs: Any, row: int, places: Array, amounts: Array) -> int:
+    """List a row's levels and sparse inputs. Gives their count."""
+    _, codes, pointers, indices, values = inputs
+    count = int(codes.shape[1])
+    for column in range(count):
+        places[column], amounts[column] = codes[row // TILE, column, row % TILE], 1
+    if len(pointers):
+        for entry in range(pointers[row], pointers[row + 1]):
+            places[count], amounts[count] = indices[entry], values[entry] if len(values) else 1
+            count += 1
+    return count
 
 
-@kernel(*_over_shards(given(REAL), _LOSS, INTEGER, INTEGER, given(REAL), VECTOR, VECTOR, VECTOR))
+@helper
+def _room_for_entries(inputs: Any, start: int, stop: int) -> tuple[Array, Array]:
+    numbers, codes, pointers, _, _ = inputs
+    longest = 0
+    for row in range(start, stop if len(pointers) else 0):
+        longest = max(longest, pointers[row + 1] - pointers[row])
+    return np.empty(codes.shape[1] + longest, np.uint32), np.empty(codes.shape[1] + longest, numbers.dtype)
+
+
+@kernel(*_over_shards(_IN, VECTOR))
+def margins(inputs: Any, parameters: Array, out: Array) -> None:
+    """Of the shard's first rows."""
+    for row in range(0, len(out), TILE):
+        _tile_margins(inputs, row, parameters, out[row : row + TILE])
+
+
+@kernel(*_over_shards(_IN, _IN, _IN, _LOSS, REAL, REAL, INTEGER, INTEGER, _IN, VECTOR, VECTOR, VECTOR))
 def accumulate(
-    numbers: Array,
-    codes: Array,
-    target: Array,
-    loss: Any,
-    start: int,
-    stop: int,
-    parameters: Array,
-    gradient: Array,
-    diagonal: Array,
-    totals: Array,
-) -> None:
-    """Add the rows' gradient, and the curvature's diagonal unless `diagonal` is empty.
-
-    `totals` gains the loss, the curvature, its square, and the rows on the wrong side of margin 0.
-    """
-    scratch = np.empty((3, TILE))
+    inputs: Any, target: Array, weight: Array, offset: Array, loss: Any, shape: float, smoothing: float,
+    start: int, stop: int, parameters: Array, gradient: Array, diagonal: Array, totals: Array,
+) -> None:  # fmt: skip
+    """Add the rows' gradient and TOTALS, and the curvature's diagonal unless `diagonal` is empty."""
+    scratch = np.ones((6, TILE))
     row = start
     while row < stop:
-        tile, first = divmod(row, TILE)
-        rows = min(TILE - first, stop - row)
-        margin, slope, curvature = scratch[0, :rows], scratch[1, :rows], scratch[2, :rows]
-        labels = target[row : row + rows]
-        _tile_margins(numbers[tile], codes[tile], first, parameters, margin)
-        totals[0] += loss(margin, labels, slope, curvature)
-        _tile_spread(numbers[tile], codes[tile], first, slope, gradient, False)
-        if len(diagonal):
-            _tile_spread(numbers[tile], codes[tile], first, curvature, diagonal, True)
-        bend = bend_squared = mistakes = 0.0
+        rows = min(TILE - row % TILE, stop - row)
+        margin, value, smoothed = scratch[0, :rows], scratch[1, :rows], scratch[2 if smoothing else 1, :rows]
+        slope, curve, y = scratch[3, :rows], scratch[4, :rows], target[row : row + rows]
+        weights = weight[row : row + rows] if len(weight) else scratch[5, :rows]
+        _tile_margins(inputs, row, parameters, margin)
+        for i in range(rows if len(offset) else 0):
+            margin[i] += offset[row + i]
+        loss(margin, y, shape, 0.0, value, slope, curve)
+        if smoothing:
+            loss(margin, y, shape, smoothing, smoothed, slope, curve)
+        plain = rounded = bend = bend_squared = mistakes = 0.0
         for i in range(rows):
-            bend += curvature[i]
-            bend_squared += curvature[i] * curvature[i]
-            mistakes += 0.0 if margin[i] * (labels[i] - 0.5) > 0 else 1.0
-        totals[1] += bend
-        totals[2] += bend_squared
-        totals[3] += mistakes
+            slope[i] *= weights[i]
+            curve[i] *= weights[i]
+            plain += weights[i] * value[i]
+            rounded += weights[i] * smoothed[i]
+            bend += curve[i]
+            bend_squared += curve[i] * curve[i]
+            mistakes += 0.0 if margin[i] * (y[i] - 0.5) > 0 and y[i] * (1 - y[i]) == 0 else weights[i]
+        for place, total in enumerate((plain, rounded, bend, bend_squared, mistakes)):
+            totals[place] += total
+        _tile_spread(inputs, row, slope, gradient, False)
+        if len(diagonal):
+            _tile_spread(inputs, row, curve, diagonal, True)
         row += rows
 
 
-@kernel(*_over_shards(given(REAL), _LOSS, given(INTEGER), INTEGER, given(REAL), given(REAL), VECTOR))
-def descend(
-    numbers: Array,
-    codes: Array,
-    target: Array,
-    loss: Any,
-    batch_starts: Array,
-    batch_size: int,
-    rate: Array,
-    penalty: Array,
-    parameters: Array,
+@kernel((_RULE, MATRIX, VECTOR, REAL, given(REAL, 2), REAL, REAL, _IN))
+def update(
+    rule: Any, state: Array, gradient: Array, share: float, terms: Array, t: float, rate: float, constants: Array
 ) -> None:
-    """For each batch: w -= rate * (the batch's mean gradient + penalty * w)"""
-    gradient, no_diagonal, totals = np.zeros(len(parameters)), np.empty(0), np.zeros(4)
-    for start in batch_starts:
-        stop = min(start + batch_size, len(target))
-        accumulate(numbers, codes, target, loss, start, stop, parameters, gradient, no_diagonal, totals)
-        share = 1.0 / (stop - start)
-        for j in range(len(parameters)):
-            parameters[j] -= rate[j] * (gradient[j] * share + penalty[j] * parameters[j])
-            gradient[j] = 0.0
+    """One update of `state` (parameters, first and second moments) by `share` of `gradient`, which it empties.
 
-
-@kernel((_LOSS, given(REAL), given(REAL), VECTOR, VECTOR))
-def apply_loss(loss: Any, margin: Array, target: Array, slope: Array, curvature: Array) -> float:
-    return float(loss(margin, target, slope, curvature))
-
-
-@kernel(*_over_shards(INTEGER, given(REAL), MATRIX))
-def weighted_numbers(numbers: Array, codes: Array, first_tile: int, weight: Array, out: Array) -> None:
-    """out[:, row] = weight[row] * (1, the row's numbers), for BLAS to multiply"""
-    for row in range(0, len(weight), TILE):
-        tile, weights = numbers[first_tile + row // TILE], weight[row : row + TILE]
-        for column in range(1 + len(tile)):
-            into = out[column, row : row + TILE]
-            for i in range(len(weights)):
-                into[i] = weights[i] * tile[column - 1, i] if column else weights[i]
-
-
-@kernel(*_over_shards(given(REAL), INTEGER, MATRIX, MATRIX))
-def level_products(
-    numbers: Array, codes: Array, curvature: Array, head_columns: int, head: Array, cross: Array
-) -> None:
-    """Add curvature * x x' for the pairs that hold a level, over the shard's first rows.
-
-    `head` gains its lower triangle. `cross` pairs each later level with the head's first parameters.
+    The rows of `terms` are, by parameter: whether it is free, its l2, the point that l2 pulls to,
+    its l1, and whether weight decay acts on it.
     """
+    parameters, free, l2, anchor, l1 = state[0], terms[0], terms[1], terms[2], terms[3]
+    for j in range(len(parameters)):
+        gradient[j] = free[j] * (share * gradient[j] + l2[j] * (parameters[j] - anchor[j]))
+    rule(parameters, gradient, state[1], state[2], t, rate, constants, terms[4])
+    for j in range(len(parameters)):
+        gradient[j], reach, w = 0.0, rate * l1[j], parameters[j]
+        parameters[j] = 0.0 if abs(w) <= reach else w - reach if w > 0 else w + reach
+
+
+@kernel(
+    *_over_shards(
+        _IN, _IN, _IN, _LOSS, REAL, given(INTEGER), INTEGER, _RULE, MATRIX, REAL, given(REAL, 2), REAL, _IN, _IN
+    )
+)
+def descend(
+    inputs: Any, target: Array, weight: Array, offset: Array, loss: Any, shape: float, starts: Array, batch_size: int,
+    rule: Any, state: Array, scale: float, terms: Array, done: float, rates: Array, constants: Array,
+) -> None:  # fmt: skip
+    """An update for each batch, by `scale` times its mean gradient."""
+    gradient, none, totals = np.zeros(state.shape[1]), np.empty(0), np.zeros(len(TOTALS))
+    for batch, start in enumerate(starts):
+        stop = min(start + batch_size, len(target))
+        accumulate(inputs, target, weight, offset, loss, shape, 0.0, start, stop, state[0], gradient, none, totals)
+        update(rule, state, gradient, scale / (stop - start), terms, done + batch + 1, rates[batch], constants)
+
+
+@kernel((_LOSS, _IN, _IN, REAL, REAL, MATRIX))
+def apply_loss(loss: Any, margin: Array, target: Array, shape: float, smoothing: float, out: Array) -> None:
+    loss(margin, target, shape, smoothing, out[0], out[1], out[2])
+
+
+@kernel(*[(_inputs(real), INTEGER, real[:, ::1], real[:, ::1], types.boolean, types.boolean) for real in _REALS])
+def look_up(inputs: Any, start: int, by_input: Array, by_row: Array, backwards: bool, square: bool) -> None:
+    """Levels and sparse inputs, for many outputs: by_row += X by_input, or `backwards`, by_input += X' by_row."""
+    places, amounts = _room_for_entries(inputs, start, start + len(by_row))
+    for i in range(len(by_row)):
+        for entry in range(_entries(inputs, start + i, places, amounts)):
+            amount = amounts[entry] * amounts[entry] if square else amounts[entry]
+            into, source = (by_input[places[entry]], by_row[i]) if backwards else (by_row[i], by_input[places[entry]])
+            for k in range(len(into)):
+                into[k] += amount * source[k]
+
+
+@kernel(*_over_shards(given(INTEGER), _IN, MATRIX))
+def weighted_inputs(inputs: Any, rows: Array, weight: Array, out: Array) -> None:
+    """out[:, i] = weight[i] * the first inputs of rows[i], for BLAS to multiply"""
+    numbers = inputs[0]
+    dense, flat = numbers.shape[1], numbers.reshape(-1)
+    firsts = np.empty(len(rows), np.uint64)
+    for i in range(len(rows)):
+        firsts[i], out[0, i] = rows[i] // TILE * (dense * TILE) + rows[i] % TILE, weight[i]
+    for column in range(dense):
+        for i in range(len(rows)):
+            out[1 + column, i] = weight[i] * flat[firsts[i] + np.uint64(column * TILE)]
+    if len(out) > 1 + dense and len(rows):
+        out[1 + dense :].fill(0)
+        places, amounts = _room_for_entries(inputs, rows[0], rows[-1] + 1)
+        for i in range(len(rows)):
+            for entry in range(_entries(inputs, rows[i], places, amounts)):
+                if places[entry] < len(out):
+                    out[places[entry], i] += weight[i] * amounts[entry]
+
+
+@kernel(*_over_shards(_IN, MATRIX, MATRIX))
+def entry_products(inputs: Any, curvature: Array, head: Array, cross: Array) -> None:
+    """Add curvature * x x' for the pairs that hold a level or a sparse input, over the shard's first rows.
+
+    `head` gains its lower triangle. `cross` pairs each later input with the head's first ones.
+    """
+    numbers = inputs[0]
     dense = np.empty(1 + numbers.shape[1])
+    places, amounts = _room_for_entries(inputs, 0, len(curvature))
+    heads = np.empty(len(places), np.uint32)
     for row in range(len(curvature)):
-        tile, i = divmod(row, TILE)
+        if curvature[row] == 0:
+            continue
         dense[0] = curvature[row]
         for column in range(numbers.shape[1]):
-            dense[1 + column] = curvature[row] * numbers[tile, column, i]
-        for column in range(codes.shape[1] if len(cross) else head_columns):
-            level = codes[tile, column, i]
-            sums = head[level] if column < head_columns else cross[level - len(head)]
-            for j in range(min(len(dense), len(sums))):
-                sums[j] += dense[j]
-            for other in range(min(column + 1, head_columns)):
-                if codes[tile, other, i] < len(sums):
-                    sums[codes[tile, other, i]] += curvature[row]
+            dense[1 + column] = curvature[row] * numbers[row // TILE, column, row % TILE]
+        count, in_head = _entries(inputs, row, places, amounts), 0
+        for entry in range(count):
+            heads[in_head] = entry
+            in_head += places[entry] < len(head)
+        for entry in range(count):
+            place, amount = places[entry], np.float64(amounts[entry])
+            if place >= len(head) and not len(cross):
+                continue
+            sums, at = (head, np.int64(place)) if place < len(head) else (cross, place - len(head))
+            for j in range(min(len(dense), sums.shape[1])):
+                sums[at, j] += amount * dense[j]
+            for other in heads[:in_head]:
+                if places[other] <= place and places[other] < sums.shape[1]:
+                    sums[at, places[other]] += curvature[row] * amount * amounts[other]
+
+
+@kernel((given(REAL, 2), _IN, _IN, given(types.boolean), VECTOR))
+def shrink(hessian: Array, gradient: Array, l1: Array, free: Array, w: Array) -> None:
+    """Move w to the minimum of the quadratic model around it plus l1 |w|, a coordinate at a time."""
+    slope, gained = gradient.copy(), 0.0
+    for _ in range(max(50, min(5000, 10**9 // len(w) ** 2))):
+        gain = 0.0
+        for j in range(len(w)):
+            if not free[j]:
+                continue
+            unshrunk, reach = w[j] - slope[j] / hessian[j, j], l1[j] / hessian[j, j]
+            shrunk = 0.0 if abs(unshrunk) <= reach else unshrunk - reach if unshrunk > 0 else unshrunk + reach
+            move = shrunk - w[j]
+            if move != 0:
+                w[j], gain = shrunk, gain + hessian[j, j] * move * move
+                for k in range(len(w)):
+                    slope[k] += move * hessian[j, k]
+        gained += gain
+        if gain <= 1e-10 * gained:
+            break

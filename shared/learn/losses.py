@@ -1,38 +1,38 @@
 """Each loss, written once as a function of margin and target.
 
-A loss takes a block of rows, fills in its first and second derivative by the margin, and
-returns its sum. Kernels call it through a pointer, so they are compiled once for all losses.
+A loss takes a block of rows, and fills in its value and its first and second derivative by the
+margin. Kernels call it through a pointer, so they are compiled once for all losses. `shape` is
+the loss's own setting. A kinked loss is rounded off over a width of `smoothing`, and is itself at 0.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 import numba
 import numpy as np
 
-from thalweg.shared.learn.compiling import OPTIONS, REAL, VECTOR, given, helper
+from thalweg.shared.learn.compiling import MATRIX, REAL, VECTOR, Formulas, given, helper, kernel
 from thalweg.shared.records import Array
 
-BLOCK_LOSS = REAL(given(REAL), given(REAL), VECTOR, VECTOR)
+BLOCK_LOSS = numba.void(given(REAL), given(REAL), REAL, REAL, VECTOR, VECTOR, VECTOR)
+BLOCKS = Formulas(BLOCK_LOSS)
+block_loss = BLOCKS.register  # under the name that it has in spec/losses.py
 
 _LN2 = math.log(2)
 _EXP_SERIES = np.array([1 / math.factorial(k) for k in range(13, -1, -1)])
 _ATANH_SERIES = 2 / np.arange(33.0, 0, -2)
 
 
-# numba calls the C library for exp and log1p one value at a time. These two vectorise.
+# numba calls the C library for exp and log one value at a time. These three vectorise.
 @helper
-def _exp_of_minus(x: float) -> float:
-    """exp(-x) for x >= 0, as 2^-k exp(k ln 2 - x)."""
-    x = min(x, 700.0)
-    halvings = np.floor(x / _LN2 + 0.5)
-    rest = halvings * _LN2 - x
+def _exp(x: float) -> float:
+    """2^k exp(x - k ln 2)"""
+    x = -700.0 if x < -700 else 700.0 if x > 700 else x
+    doublings = np.floor(x / _LN2 + 0.5)
+    rest = x - doublings * _LN2
     series = 0.0
     for k in range(len(_EXP_SERIES)):
         series = series * rest + _EXP_SERIES[k]
-    return float(series * np.int64((1023 - np.int64(halvings)) << 52).view(np.float64))
+    return float(series * np.int64((1023 + np.int64(doublings)) << 52).view(np.float64))
 
 
 @helper
@@ -45,60 +45,138 @@ def _log1p(x: float) -> float:
     return series * ratio
 
 
-def _squared(margin: Array, target: Array, slope: Array, curvature: Array) -> float:
+@helper
+def _log(x: float) -> float:
+    """From the float's exponent and fraction. At 0 it is finite, so that 0 log 0 is 0."""
+    bits = np.float64(x).view(np.int64)
+    fraction = np.int64(bits & (2**52 - 1) | 1023 << 52).view(np.float64)
+    return float(((bits >> 52 & 2047) - 1023) * _LN2 + _log1p(fraction - 1.0))
+
+
+@helper
+def _bend(x: float, smoothing: float) -> tuple[float, float, float]:
+    """|x| as sqrt(x^2 + smoothing^2), and its two derivatives."""
+    size = math.sqrt(x * x + smoothing * smoothing)
+    inverse = 1.0 / (size + 1e-100)
+    return size, x * inverse, (smoothing * inverse) ** 2 * inverse
+
+
+@block_loss
+def squared(margin: Array, y: Array, shape: float, smoothing: float, value: Array, slope: Array, curve: Array) -> None:
     """(margin - y)^2 / 2"""
-    total = 0.0
-    for i in range(len(margin)):
-        residual = margin[i] - target[i]
-        total += residual * residual
-        slope[i] = residual
-        curvature[i] = 1.0
-    return total / 2
+    for i in range(len(y)):
+        error = margin[i] - y[i]
+        value[i], slope[i], curve[i] = error * error / 2, error, 1.0
 
 
-def _logistic(margin: Array, target: Array, slope: Array, curvature: Array) -> float:
-    """log(1 + exp(-s margin)), where s is 1 for y = 1 and -1 for y = 0"""
-    total = 0.0
-    for i in range(len(margin)):
-        sign = 1.0 if target[i] > 0.5 else -1.0
-        agreement = sign * margin[i]
-        odds = _exp_of_minus(abs(agreement))
+@block_loss
+def absolute(margin: Array, y: Array, shape: float, smoothing: float, value: Array, slope: Array, curve: Array) -> None:
+    """|margin - y|"""
+    for i in range(len(y)):
+        value[i], slope[i], curve[i] = _bend(margin[i] - y[i], smoothing)
+
+
+@block_loss
+def quantile(margin: Array, y: Array, q: float, smoothing: float, value: Array, slope: Array, curve: Array) -> None:
+    """max(q (y - margin), (1 - q) (margin - y))"""
+    for i in range(len(y)):
+        error = margin[i] - y[i]
+        size, sign, bend = _bend(error, smoothing)
+        value[i], slope[i], curve[i] = size / 2 + (0.5 - q) * error, sign / 2 + 0.5 - q, bend / 2
+
+
+@block_loss
+def huber(margin: Array, y: Array, delta: float, smoothing: float, value: Array, slope: Array, curve: Array) -> None:
+    """e^2 / 2 where |e| <= delta, and delta (|e| - delta / 2) beyond, for e = margin - y"""
+    for i in range(len(y)):
+        error = margin[i] - y[i]
+        clipped = -delta if error < -delta else delta if error > delta else error
+        value[i], slope[i], curve[i] = clipped * (error - clipped / 2), clipped, 1.0 if clipped == error else 0.0
+    if smoothing > delta:  # a small delta is all but a kink
+        for i in range(len(y)):
+            size, sign, bend = _bend(margin[i] - y[i], smoothing)
+            value[i], slope[i], curve[i] = delta * (size - delta / 2), delta * sign, delta * bend
+    elif smoothing:  # the loss itself, with a trace of curvature where it has none
+        for i in range(len(y)):
+            curve[i] = max(curve[i], 1e-3 * delta / (abs(margin[i] - y[i]) + delta))
+
+
+@block_loss
+def logistic(margin: Array, y: Array, shape: float, smoothing: float, value: Array, slope: Array, curve: Array) -> None:
+    """log(1 + exp(margin)) - y margin"""
+    for i in range(len(y)):
+        odds = _exp(-abs(margin[i]))
         likelier = 1.0 / (1.0 + odds)
-        total += _log1p(odds) + (0.0 if agreement > 0 else -agreement)
-        slope[i] = -sign * (odds * likelier if agreement > 0 else likelier)
-        curvature[i] = odds * likelier * likelier
-    return total
+        surprise = 1.0 - y[i] if margin[i] > 0 else -y[i]
+        value[i] = _log1p(odds) + surprise * margin[i]
+        slope[i] = surprise + (-odds if margin[i] > 0 else odds) * likelier
+        curve[i] = odds * likelier * likelier
 
 
-def _compiled(block_loss: Callable[[Array, Array, Array, Array], float]) -> Any:
-    return numba.cfunc(BLOCK_LOSS, **OPTIONS)(block_loss)
+@block_loss
+def hinge(margin: Array, y: Array, shape: float, smoothing: float, value: Array, slope: Array, curve: Array) -> None:
+    """max(0, 1 - s margin), where s is 1 for the event and -1 otherwise"""
+    for i in range(len(y)):
+        side = 2 * y[i] - 1
+        shortfall = 1 - side * margin[i]
+        size, sign, bend = _bend(shortfall, smoothing)
+        value[i], slope[i], curve[i] = (size + shortfall) / 2, -side * (sign + 1) / 2, bend / 2
 
 
-@dataclass(frozen=True)
-class Loss:
-    block: Any
-    link: Callable[[float], float]  # the margin that predicts a given mean
-    constant_loss: Callable[[float, float], float]  # of the best constant, from the mean and variance
-    greatest_curvature: float
-    quadratic: bool = False  # the curvature is the same everywhere
-    binary: bool = False
-    textbook_scale: float = 1.0  # under `reduction: "sum"`
+@block_loss
+def squared_hinge(margin: Array, y: Array, shape: float, _: float, value: Array, slope: Array, curve: Array) -> None:
+    """max(0, 1 - s margin)^2"""
+    for i in range(len(y)):
+        side = 2 * y[i] - 1
+        shortfall = 0.0 if side * margin[i] > 1 else 1 - side * margin[i]
+        value[i], slope[i], curve[i] = shortfall * shortfall, -2 * side * shortfall, 2.0 if shortfall else 0.0
 
 
-LOSSES = {
-    "squared": Loss(
-        _compiled(_squared),
-        link=lambda mean: mean,
-        constant_loss=lambda mean, variance: variance / 2,
-        greatest_curvature=1.0,
-        quadratic=True,
-        textbook_scale=2.0,
-    ),
-    "logistic": Loss(
-        _compiled(_logistic),
-        link=lambda mean: math.log(mean / (1 - mean)),
-        constant_loss=lambda mean, variance: -mean * math.log(mean) - (1 - mean) * math.log1p(-mean),
-        greatest_curvature=0.25,
-        binary=True,
-    ),
-}
+@block_loss
+def poisson(margin: Array, y: Array, shape: float, smoothing: float, value: Array, slope: Array, curve: Array) -> None:
+    """y log(y / mean) - y + mean, where mean = exp(margin)"""
+    for i in range(len(y)):
+        mean = _exp(margin[i])
+        value[i], slope[i], curve[i] = y[i] * (_log(y[i]) - margin[i]) - y[i] + mean, mean - y[i], mean
+
+
+@block_loss
+def gamma(margin: Array, y: Array, shape: float, smoothing: float, value: Array, slope: Array, curve: Array) -> None:
+    """y / mean - log(y / mean) - 1"""
+    for i in range(len(y)):
+        ratio = y[i] * _exp(-margin[i])
+        value[i], slope[i], curve[i] = ratio + margin[i] - _log(y[i]) - 1, 1 - ratio, ratio
+
+
+@block_loss
+def tweedie(margin: Array, y: Array, p: float, smoothing: float, value: Array, slope: Array, curve: Array) -> None:
+    """y^(2-p) / ((1-p)(2-p)) - y mean^(1-p) / (1-p) + mean^(2-p) / (2-p)"""
+    for i in range(len(y)):
+        falling, rising = y[i] * _exp((1 - p) * margin[i]), _exp((2 - p) * margin[i])
+        at_best = _exp((2 - p) * _log(y[i])) if y[i] > 0 else 0.0
+        value[i] = (at_best - falling) * (1 / (1 - p)) + (rising - at_best) * (1 / (2 - p))
+        slope[i], curve[i] = rising - falling, (2 - p) * rising - (1 - p) * falling
+
+
+@kernel((given(REAL, 2), given(REAL), VECTOR, MATRIX, MATRIX))
+def softmax(margin: Array, y: Array, value: Array, slope: Array, probability: Array) -> None:
+    """log(sum of exp(margin)) - margin[y], with one margin for each class"""
+    rows, classes = margin.shape
+    for i in range(rows):
+        greatest = margin[i, 0]
+        for k in range(classes):
+            greatest = margin[i, k] if not margin[i, k] <= greatest else greatest
+        for k in range(classes):
+            probability[i, k] = margin[i, k] - greatest
+        value[i] = -probability[i, int(y[i])]
+    flat = probability.reshape(-1)
+    for j in range(len(flat)):
+        flat[j] = _exp(flat[j])
+    for i in range(rows):
+        total = 0.0
+        for k in range(classes):
+            total += probability[i, k]
+        for k in range(classes):
+            slope[i, k] = probability[i, k] = probability[i, k] * (1 / total)
+        slope[i, int(y[i])] -= 1
+        value[i] += _log(total)

@@ -1,6 +1,7 @@
 """What a round asks of each shard: a pure function of the question and the shard, giving sums.
 
-Questions are plain records, so they can be sent to any worker. Answers are added up.
+Questions are plain records, so they can be sent to any worker. Answers are added up; those that
+are to be stacked instead are named by their shard.
 """
 
 from typing import Annotated, Literal, Protocol
@@ -9,8 +10,10 @@ import numpy as np
 from pydantic import Field
 
 from thalweg.shared.learn import kernels
-from thalweg.shared.learn.losses import LOSSES
+from thalweg.shared.learn.losses import BLOCKS
 from thalweg.shared.learn.metrics import score_sums
+from thalweg.shared.learn.network import Form, Network
+from thalweg.shared.learn.rules import UPDATES
 from thalweg.shared.learn.shard import TILE, Shard
 from thalweg.shared.records import Array, Record
 
@@ -18,19 +21,39 @@ Sums = dict[str, Array]
 _ROWS_PER_PRODUCT = 4 * TILE
 
 
+class Fold(Record):
+    """The rows between two shares of each shard's length, or all the others."""
+
+    start: float
+    stop: float
+    inside: bool
+
+    def of(self, shard: Shard) -> Shard:
+        share = self.stop - self.start if self.inside else 1 - self.stop + self.start
+        weight = np.full(shard.rows, (not self.inside) / share)
+        weight[int(self.start * shard.rows) : int(self.stop * shard.rows)] = self.inside / share
+        return shard._replace(weight=weight * shard.weight if len(shard.weight) else weight)
+
+
 class _Question(Record):
-    loss: str
+    form: Form
     parameters: Array
+    fold: Fold | None = None
+
+    @np.errstate(all="ignore")  # the optimizers look for a blow-up themselves
+    def answer(self, shard: Shard, index: int) -> Sums:
+        shard = shard.bare() if self.form.inputs == 1 else shard
+        return self._answer(self.fold.of(shard) if self.fold else shard, index)
+
+    def _answer(self, shard: Shard, index: int) -> Sums:
+        raise NotImplementedError
 
     def _margins(self, shard: Shard, rows: int) -> Array:
+        if not self.form.is_plain:
+            return Network(self.form, self.parameters, shard).margins(rows)
         margin = np.empty(rows)
-        kernels.margins(shard.numbers, shard.codes, 0, rows, self.parameters, margin)
-        return margin
-
-    def _derivatives(self, shard: Shard, margin: Array) -> tuple[float, Array]:
-        slope, curvature = np.empty((2, len(margin)))
-        target = shard.target[: len(margin)]
-        return kernels.apply_loss(LOSSES[self.loss].block, margin, target, slope, curvature), curvature
+        kernels.margins(shard.inputs, self.parameters, margin)
+        return (margin + shard.offset[:rows] if len(shard.offset) else margin)[:, None]
 
 
 class Gradient(_Question):
@@ -41,103 +64,162 @@ class Gradient(_Question):
     stop: float = 1.0
     with_diagonal: bool = False
 
-    def answer(self, shard: Shard, index: int) -> Sums:
-        start, stop = int(self.start * shard.rows), int(self.stop * shard.rows)
-        gradient = np.zeros(len(self.parameters))
-        diagonal = np.zeros(len(self.parameters) if self.with_diagonal else 0)
-        totals = np.array([0.0, 0.0, 0.0, 0.0, stop - start])
-        loss = LOSSES[self.loss].block
-        kernels.accumulate(*shard, loss, start, stop, self.parameters, gradient, diagonal, totals)
-        return {"gradient": gradient, "diagonal": diagonal, "totals": totals}
+    def _answer(self, shard: Shard, index: int) -> Sums:
+        form, start, stop = self.form, int(self.start * shard.rows), int(self.stop * shard.rows)
+        if form.is_plain:
+            sums = np.zeros(form.size), np.zeros(form.size * self.with_diagonal), np.zeros(len(kernels.TOTALS))
+            loss = BLOCKS[form.loss_name], form.shape, form.smoothing
+            kernels.accumulate(shard.inputs, shard.target, shard.weight, shard.offset, *loss, start, stop, self.parameters, *sums)
+        else:
+            sums = Network(form, self.parameters, shard).accumulate(start, stop, self.with_diagonal)
+        return {"gradient": sums[0], "diagonal": sums[1], "totals": np.append(sums[2], stop - start)}
 
 
-class Curvature(_Question):
+class _CurvatureQuestion(_Question):
+    head: int
+    measure: Literal["loss", "expected", "flat"] = "loss"  # "expected": Fisher's; "flat": 1 for every row
+
+    def _curvatures(self, shard: Shard, rows: int, pairs: list[tuple[int, int]]) -> list[Array]:
+        """For each pair of outputs, each row's second derivative, without its sign. Output -1 is their mean."""
+        form, weight = self.form, shard.weight[:rows] if len(shard.weight) else 1.0
+        if self.measure == "flat":
+            return [weight * np.ones(rows)]
+        margin, target = self._margins(shard, rows), shard.target[:rows]
+        if self.measure == "expected" and form.loss.link == "log":
+            target = np.exp(margin[:, 0])
+        curve = form.derivatives(margin, target, form.smoothing)[2]
+        if form.is_plain:
+            return [weight * curve[:, 0]]
+        own = curve * (1 - curve)
+        return [
+            weight * (own.mean(axis=1) if k < 0 else own[:, k] if k == j else curve[:, k] * curve[:, j])
+            for k, j in pairs
+        ]
+
+
+class Curvature(_CurvatureQuestion):
     """X' diag(curvature) X over the shard's first rows: in full for the head, and across to the tail."""
 
     kind: Literal["curvature"] = "curvature"
     stop: float
-    head: int
-    head_columns: int
     linked: int
+    pairs: list[tuple[int, int]]
+    thinned: bool
 
-    def answer(self, shard: Shard, index: int) -> Sums:
-        rows = int(self.stop * shard.rows)
-        _, curvature = self._derivatives(shard, self._margins(shard, rows))
-        head = np.zeros((self.head, self.head))
-        cross = np.zeros((len(self.parameters) - self.head if self.linked else 0, self.linked))
-        if shard.codes.shape[1]:
-            kernels.level_products(shard.numbers, shard.codes, curvature, self.head_columns, head, cross)
-            head += np.tril(head, -1).T
-        dense = 1 + shard.numbers.shape[1]
-        for start in range(0, rows, _ROWS_PER_PRODUCT):
-            block = _weighted_numbers(shard, start, np.sqrt(curvature[start : start + _ROWS_PER_PRODUCT]))
-            head[:dense, :dense] += block @ block.T
-        return {"head": head, "cross": cross, "rows": np.array(float(rows))}
+    def _answer(self, shard: Shard, index: int) -> Sums:
+        rows, dense = int(self.stop * shard.rows), 1 + shard.numbers.shape[1]
+        heads = np.zeros((len(self.pairs), self.head, self.head))
+        crosses = np.zeros((len(self.pairs), self.form.inputs - self.head if self.linked else 0, self.linked))
+        for curvature, head, cross in zip(self._curvatures(shard, rows, self.pairs), heads, crosses, strict=True):
+            curvature = _thinned(curvature) if self.thinned and rows else curvature
+            if self.head > dense or len(cross):
+                kernels.entry_products(shard.inputs, curvature, head, cross)
+                head += np.tril(head, -1).T
+            curved = np.flatnonzero(curvature)
+            for start in range(0, len(curved), _ROWS_PER_PRODUCT):
+                block = _weighted_inputs(shard, curved[start : start + _ROWS_PER_PRODUCT], curvature, dense)
+                head[:dense, :dense] += block @ block.T
+        return {"heads": heads, "crosses": crosses, "rows": np.array(float(rows))}
 
 
-class Root(_Question):
+class Root(_CurvatureQuestion):
     """A matrix R with R'R = the head's curvature, by QR, which loses half as many digits."""
 
     kind: Literal["root"] = "root"
-    head: int
-    head_columns: int
 
-    def answer(self, shard: Shard, index: int) -> Sums:
-        weight = np.sqrt(self._derivatives(shard, self._margins(shard, shard.rows))[1])
-        design = np.zeros((self.head, shard.rows))
-        design[: 1 + shard.numbers.shape[1]] = _weighted_numbers(shard, 0, weight)
-        for column in range(self.head_columns):
-            design[shard.codes[:, column].ravel()[: shard.rows], np.arange(shard.rows)] = weight
-        # Roots are stacked, not added, so each has a name of its own.
-        return {f"{index:06d}": triangle_of(design.T) if shard.rows else design.T}
+    def _answer(self, shard: Shard, index: int) -> Sums:
+        (curvature,) = self._curvatures(shard, shard.rows, [(0, 0)])
+        design = _weighted_inputs(shard, np.arange(shard.rows), curvature, self.head).T
+        return {f"{index:06d}": triangle_of(design) if shard.rows else design}
 
 
 class LocalSteps(_Question):
-    """Minibatch steps on this shard alone. The answer is where they end, weighted by its rows."""
+    """Minibatch updates on this shard alone. The answer is how far they move the state, weighted by its rows."""
 
     kind: Literal["local_steps"] = "local_steps"
-    rate: Array
-    penalty: Array
+    moments: Array
+    rule: str
+    constants: Array
+    terms: Array  # see kernels.update
+    scale: float
     batch_size: int
-    seed: int
-    epoch: int
-    only_batch: int | None = None
+    order: tuple[int, int]  # the seed and the epoch
+    first_batch: int
+    done: int  # updates before these
+    rates: Array  # one for each update
 
-    def answer(self, shard: Shard, index: int) -> Sums:
-        order = np.random.default_rng([self.seed, self.epoch, index])
-        starts = order.permutation(np.arange(0, shard.rows, self.batch_size))
-        if self.only_batch is not None:
-            starts = starts[self.only_batch : self.only_batch + 1]
-        moved = self.parameters.copy()
-        kernels.descend(*shard, LOSSES[self.loss].block, starts, self.batch_size, self.rate, self.penalty, moved)
-        return {"movement": (moved - self.parameters) * shard.rows}
+    def _answer(self, shard: Shard, index: int) -> Sums:
+        form, rule = self.form, UPDATES[self.rule]
+        starts = np.random.default_rng([*self.order, index]).permutation(np.arange(0, shard.rows, self.batch_size))
+        starts = starts[self.first_batch : self.first_batch + len(self.rates)]
+        before = np.vstack([self.parameters, self.moments])
+        state, seen = before.copy(), np.zeros(3)
+        if form.is_plain:
+            batches = BLOCKS[form.loss_name], form.shape, starts, self.batch_size
+            steps = rule, state, self.scale, self.terms, self.done, self.rates, self.constants
+            kernels.descend(shard.inputs, shard.target, shard.weight, shard.offset, *batches, *steps)
+        else:
+            dropout = np.random.default_rng([*self.order, index, self.first_batch + 1])
+            for batch, start in enumerate(starts.tolist()):
+                stop = min(start + self.batch_size, shard.rows)
+                gradient, _, totals = Network(form, state[0], shard).accumulate(start, stop, random=dropout)
+                seen += totals[0], np.sqrt(gradient @ gradient), stop - start
+                share, t = self.scale / (stop - start), self.done + batch + 1
+                kernels.update(rule, state, gradient, share, self.terms, t, self.rates[batch], self.constants)
+        return {"movement": (state - before) * shard.rows, "seen": seen}
 
 
 class Score(_Question):
     kind: Literal["score"] = "score"
+    loss_only: bool = False
 
-    def answer(self, shard: Shard, index: int) -> Sums:
+    def _answer(self, shard: Shard, index: int) -> Sums:
         margin = self._margins(shard, shard.rows)
-        total_loss, _ = self._derivatives(shard, margin)
-        return score_sums(margin, shard.target, total_loss, LOSSES[self.loss].binary)
+        weight = shard.weight if len(shard.weight) else np.ones(shard.rows)
+        value = self.form.derivatives(margin, shard.target, 0.0)[0]
+        sums = {"loss": np.array(weight @ value), "weight": np.array(weight.sum())}
+        return sums if self.loss_only else sums | score_sums(self.form, margin, shard.target, weight)
 
 
-Question = Annotated[Gradient | Curvature | Root | LocalSteps | Score, Field(discriminator="kind")]
+class Project(_Question):
+    """X P for each row, with its target; or, `and_back`, X' X P."""
+
+    kind: Literal["project"] = "project"
+    and_back: bool
+
+    def _answer(self, shard: Shard, index: int) -> Sums:
+        network = Network(self.form, self.parameters, shard)
+        if not self.and_back:
+            return {f"{index:06d}": np.column_stack([shard.target, network.margins(shard.rows)])}
+        sums = np.zeros(self.form.shapes[0], network.real)
+        for block in network.blocks(0, shard.rows):
+            network.spread(*block, network.forward(*block)[0], sums)
+        return {"product": sums.astype(np.float64)}
+
+
+Question = Annotated[Gradient | Curvature | Root | LocalSteps | Score | Project, Field(discriminator="kind")]
 
 
 class Shards(Protocol):
     """A job's rows, wherever they are."""
 
     @property
-    def count(self) -> int: ...
+    def rows(self) -> list[int]: ...
 
     def ask(self, question: Question, first: int | None = None) -> Sums:
         """The sum of the answers of all shards, or of the `first` few, always in the same order."""
 
 
 def add(left: Sums, right: Sums) -> Sums:
-    with np.errstate(over="ignore", invalid="ignore"):  # the optimizers look for a blow-up themselves
-        return left | {name: left[name] + value if name in left else value for name, value in right.items()}
+    """Uses `left` up."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        for name, value in right.items():
+            left[name] = np.add(left[name], value, out=left[name]) if name in left else value
+    return left
+
+
+def stacked(sums: Sums) -> Array:
+    return np.concatenate([sums[name] for name in sorted(sums)])
 
 
 def triangle_of(matrix: Array) -> Array:
@@ -145,7 +227,14 @@ def triangle_of(matrix: Array) -> Array:
     return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
-def _weighted_numbers(shard: Shard, start: int, weight: Array) -> Array:
-    block = np.empty((1 + shard.numbers.shape[1], len(weight)))
-    kernels.weighted_numbers(shard.numbers, shard.codes, start // TILE, weight, block)
+def _thinned(curvature: Array) -> Array:
+    """Of rows that are less curved than the mean, keep a share in proportion, each standing for the rest."""
+    mean = curvature.mean() + 1e-300
+    tickets = np.floor(np.cumsum(np.minimum(curvature / mean, 1)))
+    return np.asarray(np.maximum(curvature, mean) * (np.diff(tickets, prepend=0) > 0))
+
+
+def _weighted_inputs(shard: Shard, rows: Array, curvature: Array, inputs: int) -> Array:
+    block = np.empty((inputs, len(rows)))
+    kernels.weighted_inputs(shard.inputs, rows, np.sqrt(curvature[rows]), block)
     return block

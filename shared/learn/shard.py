@@ -9,12 +9,25 @@ TILE = 256
 
 
 class Shard(NamedTuple):
-    """Shuffled rows. Parameter 0 is the intercept, then comes one per number, then one per level."""
+    """Shuffled rows. Input 0 is the constant 1; then come the numbers, and then levels and sparse inputs."""
 
     numbers: Array  # [tile, column, row], float32 or float64
-    codes: Array  # [tile, column, row], uint32: the parameter of the row's level
-    target: Array  # [row], float64; the only one that is not padded to whole tiles
+    codes: Array  # [tile, column, row], uint32: the input of the row's level
+    pointers: Array  # [row + 1], int64: sparse rows as CSR; empty if there are none
+    indices: Array  # uint32
+    values: Array  # like `numbers`; empty if all are 1
+    target: Array  # [row], float64, as are the next two
+    weight: Array  # with a mean of 1 over all shards; empty if all are 1
+    offset: Array  # empty if all are 0
 
     @property
     def rows(self) -> int:
         return len(self.target)
+
+    @property
+    def inputs(self) -> tuple[Array, ...]:
+        return self[:5]
+
+    def bare(self) -> "Shard":
+        """With no input but the constant."""
+        return self._replace(numbers=self.numbers[:, :0], codes=self.codes[:, :0], pointers=self.pointers[:0])

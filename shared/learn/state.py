@@ -5,14 +5,17 @@ from typing import Literal, Protocol, TypeVar
 from thalweg.shared.learn.objective import Evaluation
 from thalweg.shared.records import Record
 from thalweg.shared.spec.base import Notice
+from thalweg.shared.spec.optimizer import Optimizer, Stop
 
 
 class State(Record):
     at: Evaluation
+    passes: float = 0.0  # over the rows, that the last step took
     gap: float | None = None  # to the optimum, estimated, and relative to the objective
     learning_rate: float | None = None
     verdict: Literal["converged", "stalled"] | None = None
-    runs_away: bool = False  # the classes separate, so the loss falls for ever
+    runs_away: bool = False  # the loss falls for ever, as where the classes separate
+    worth_validating: bool = True
 
 
 RuleState = TypeVar("RuleState", bound=State)
@@ -22,10 +25,32 @@ class Rule(Protocol[RuleState]):
     """An optimizer. It keeps nothing between calls that is not in the state."""
 
     state_type: type[RuleState]
+    limits: Stop  # the job's, with finite ones where it sets none
 
     def start(self) -> RuleState: ...
 
     def advance(self, state: RuleState) -> RuleState: ...
 
-    def review(self, state: RuleState) -> Notice | None:
-        """Advice for a fit that ends here short of the optimum. Raises if it has blown up."""
+    def settings(self, state: RuleState) -> Optimizer:
+        """With all that was left open resolved."""
+
+    def review(self, state: RuleState, stop_reason: str) -> list[Notice]:
+        """Warnings for a fit that ends here. Raises if it has blown up."""
+
+
+def limited(stop: Stop, **defaults: float | None) -> Stop:
+    """`defaults` apply where the job sets no limit on epochs, steps or time."""
+    if stop.max_epochs is not None or stop.max_steps is not None or stop.max_seconds is not None:
+        defaults = {}
+    return stop.model_copy(update=defaults | {"max_seconds": stop.max_seconds or 24 * 3600})
+
+
+def not_converged(state: State, stop_reason: str) -> Notice:
+    where = "short of the optimum" if state.gap is None else f"about {state.gap:.1g} (relative) above the optimum"
+    mend = "Rounding errors keep it from going on." if stop_reason == "stalled" else f"Raise `stop.{stop_reason}`."
+    return Notice(code="not_converged", message=f"The fit stopped {where}. {mend}")
+
+
+def falls_short(stop_reason: str, stop: Stop) -> bool:
+    """Whether the fit sought the optimum and did not get there."""
+    return bool(stop.tolerance) and stop_reason not in ("converged", "min_step", "early_stopping")

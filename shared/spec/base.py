@@ -1,13 +1,18 @@
 """What all requests and replies share."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WithJsonSchema
+
+from thalweg.shared.errors import suggest
 
 Item = TypeVar("Item")
 
 # PostgreSQL stores no NUL in text.
 Name = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
+Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
+Seed = Annotated[int, Field(ge=0, le=2**63 - 1)]
 Label = bool | int | float | str
 InlineData = dict[str, list[Any]] | list[dict[str, Any]]
 
@@ -35,3 +40,15 @@ class Problem(BaseModel):
     status: int
     code: str
     detail: str
+
+
+def one_of(names: Iterable[str]) -> tuple[Any, ...]:
+    """Annotations for a string that must be in a registry. A near miss is told the right name."""
+    known = list(names)
+
+    def check(name: str) -> str:
+        if name not in known:
+            raise ValueError(f"{name[:100]!r} is not known. {suggest(name[:100], known).rstrip('.')}")
+        return name
+
+    return AfterValidator(check), WithJsonSchema({"type": "string", "enum": known})

@@ -7,13 +7,13 @@ from pydantic import BaseModel, Field, field_validator
 
 from thalweg.shared.spec.base import Notice, Request
 
-ColumnType = Literal["number", "category", "datetime"]
+ColumnType = Literal["number", "category", "datetime", "text", "sparse"]
 
 
 class ReadOptions(Request):
     """Whatever is left null is found from the file."""
 
-    format: Literal["csv", "parquet"] | None = None
+    format: Literal["csv", "parquet", "libsvm"] | None = None
     delimiter: str | None = Field(None, pattern=r"^[\t -!#-~]$")
     decimal: Literal[".", ","] | None = None
     header: bool | None = None
@@ -42,6 +42,7 @@ class Column(BaseModel):
     values: list[str] | None = Field(description="The distinct values, where there are few.")
     whole: bool = Field(description="Whether it holds whole numbers only.")
     min: float | None
+    min_row: int | None
     max: float | None
     stray: Cell | None = Field(description="The first cell that keeps it from being used as numbers.")
 

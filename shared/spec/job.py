@@ -1,99 +1,97 @@
 """What a user asks of a fit."""
 
-from typing import Annotated, Literal, Self
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from thalweg.shared.spec.base import InlineData, Label, Name, Request
+from thalweg.shared.spec.architecture import ModelSpec, Strength
+from thalweg.shared.spec.base import InlineData, Label, Name, Request, Seed
+from thalweg.shared.spec.optimizer import Optimizer, Stop, Validation
 
-DEFAULT_TOLERANCE = 1e-6
 MOST_SHARDS = 1024
-
-Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
-
-
-class LinearModel(Request):
-    type: Literal["linear"] = "linear"
-    loss: Literal["auto", "squared", "logistic"] = "auto"
-    l2: Annotated[float, Field(ge=0, le=1e12)] | Literal["auto"] = Field(
-        "auto", description="`auto` fits without a penalty wherever that is well posed."
-    )
-    penalize: list[Name] | None = Field(None, description="The columns that `l2` acts on; null is all.")
-    intercept: bool = True
-    standardize: bool = True
-    reduction: Literal["mean", "sum"] = "mean"
-
-    @model_validator(mode="after")
-    def _penalize_needs_a_strength(self) -> Self:
-        if self.penalize is not None and self.l2 == "auto":
-            raise ValueError("`penalize` needs a number as `l2`")
-        return self
-
-
-class Optimizer(Request):
-    name: Literal["auto", "gd", "sgd"] = "auto"
-    learning_rate: float | None = Field(None, gt=0, description="Null picks one from the curvature.")
-    batch_size: Count | None = None
-
-    @model_validator(mode="after")
-    def _settings_must_apply(self) -> Self:
-        if self.learning_rate is not None and self.name == "auto":
-            raise ValueError("`auto` takes no `learning_rate`; set `name` to 'gd' or 'sgd'")
-        if self.batch_size is not None and self.name != "sgd":
-            raise ValueError(f"`{self.name}` takes no `batch_size`; set `name` to 'sgd'")
-        return self
-
-
-class Stop(Request):
-    tolerance: float = Field(
-        DEFAULT_TOLERANCE, ge=0, description="The estimated gap to the optimum, relative to the objective."
-    )
-    max_epochs: float | None = Field(None, gt=0)
-    max_steps: int | None = Field(None, ge=0, le=2**31 - 1)
-    max_seconds: float | None = Field(None, gt=0)
-    min_step: float | None = Field(None, gt=0, description="Stop when no parameter moves more than this.")
+_OF_THE_TARGET = {"target", "positive", "weight", "offset", "exposure"}
+_OF_THE_FEATURES = {"features", "exclude", "categorical", "text", "reference", "interactions", "bins"}
 
 
 class WarmStart(Request):
-    model: Name
+    model: Name = Field(description="A model's id or name.")
+    pull: Strength | Literal["auto"] | None = Field(
+        None, description="Keeps the fit near the parent. Null: `auto` with under half of its rows, else 0."
+    )
+    if_missing: Literal["fail", "cold"] = "fail"
 
 
 class JobSpec(Request):
     name: Name | None = None
+    promote: bool = Field(True, description="Whether `name` comes to mean this job's model.")
     dataset: Name | None = None
     target: Name | None = Field(None, description="Required, unless a warm start's parent supplies it.")
     features: list[Name] | None = None
     exclude: list[Name] = []
     categorical: list[Name] = []
+    text: list[Name] = []
+    weight: Name | None = None
+    offset: Name | None = Field(None, description="A column that is added to the margin.")
+    exposure: Name | None = Field(None, description="A column whose logarithm is added to the margin.")
     positive: Label | list[Label] | None = Field(None, description="Target values that count as the event.")
     reference: dict[Name, Label] = {}
-    model: LinearModel = LinearModel()
+    interactions: list[Annotated[list[Name], Field(min_length=2, max_length=4)]] = []
+    bins: dict[Name, Annotated[list[float], Field(min_length=1, max_length=1000)]] = {}
+    model: ModelSpec = ModelSpec()
     optimizer: Optimizer = Optimizer()
     stop: Stop = Stop()
+    validation: Validation | None = None
     init: dict[str, float] | Literal["random"] = Field({}, description="Starting values, by coefficient.")
-    freeze: list[str] = Field([], description="Columns or coefficients that do not move.")
+    freeze: list[str] = Field([], description="Columns, coefficients or layers that do not move.")
     warm_start: WarmStart | None = None
     shards: Annotated[int, Field(ge=1, le=MOST_SHARDS)] | Literal["auto"] = "auto"
-    seed: int = Field(0, ge=0, le=2**63 - 1)
+    seed: Seed = 0
+
+    @model_validator(mode="after")
+    def _parts_must_agree(self) -> Self:
+        if not self.warm_start:
+            self.model.check()
+        if any(low >= high for edges in self.bins.values() for low, high in pairwise(edges)):
+            raise ValueError("the edges in `bins` must rise")
+        if self.model.l1 and self.optimizer.name not in ("auto", "gd", "sgd"):
+            raise ValueError("`model.l1` needs the optimizer `auto`, `gd` or `sgd`")
+        if self.model.type == "mlp" and self.init and self.init != "random":
+            raise ValueError("a network takes no `init` by name; warm-start it instead")
+        if self.model.type == "tsne":
+            for field in ("optimizer", "validation", "init", "freeze", *_OF_THE_TARGET - {"target"}):
+                if getattr(self, field) != type(self).model_fields[field].default:
+                    raise ValueError(f"t-SNE takes no `{field}`")
+        return self
+
+    @property
+    def datasets(self) -> list[str]:
+        return [id for id in (self.dataset, self.validation.dataset if self.validation else None) if id]
 
     def inheriting(self, parent: "JobSpec", columns: set[str]) -> "JobSpec":
         """This spec, with what it leaves out of target, column roles and model as the parent wrote it."""
         mine = self.model_dump(exclude_unset=True)
-        roles = {"features", "exclude", "categorical", "reference", "model"}
-        if self.target in (None, parent.target):
-            roles |= {"target", "positive"}
+        same_target = self.target in (None, parent.target)
+        roles = _OF_THE_FEATURES - ({"exclude"} if self.features else set())
+        theirs = parent.model_dump(exclude_unset=True, include=roles | _OF_THE_TARGET if same_target else roles)
+        if same_target:
             mine.pop("target", None)
-        theirs = parent.model_dump(exclude_unset=True, include=roles - ({"exclude"} if self.features else set()))
-        model = theirs.pop("model", {})
-        if "l2" in mine.get("model", {}):
-            model.pop("penalize", None)
-        # The parent may name columns that this table lacks.
         usable = columns - {self.target or parent.target}
-        for holder, field in ((theirs, "features"), (theirs, "exclude"), (theirs, "categorical"), (model, "penalize")):
-            if holder.get(field):
-                holder[field] = [name for name in holder[field] if name in usable]
-        theirs["reference"] = {name: level for name, level in parent.reference.items() if name in usable}
-        return JobSpec.model_validate(theirs | mine | {"model": model | mine.get("model", {})})
+        theirs = {field: _within(value, usable) if field in roles else value for field, value in theirs.items()}
+        own_model = mine.get("model", {})
+        model = parent.model.model_dump(exclude_unset=True, exclude=set() if same_target else {"loss", "class_weight"})
+        model["penalize"] = None if "l2" in own_model else _within(model.get("penalize"), usable)
+        unusable = set(ModelSpec.model_construct(**model | own_model).misplaced())
+        model = {field: value for field, value in model.items() if field not in unusable}
+        merged = theirs | mine | {"model": model | own_model}
+        return JobSpec.model_validate(merged | {"warm_start": None}).model_copy(update={"warm_start": self.warm_start})
+
+
+def _within(role: Any, columns: set[str]) -> Any:
+    """A parent may name columns that its child's table lacks."""
+    if isinstance(role, dict):
+        return {name: value for name, value in role.items() if name in columns}
+    return role and [item for item in role if columns.issuperset([item] if isinstance(item, str) else item)]
 
 
 class JobRequest(JobSpec):
@@ -103,10 +101,10 @@ class JobRequest(JobSpec):
     def _needs_rows_and_a_target(self) -> Self:
         if (self.dataset is None) == (self.data is None):
             raise ValueError("give exactly one of `dataset` and `data`")
-        if self.target is None and self.warm_start is None:
+        if self.target is None and self.warm_start is None and self.model.type != "tsne":
             raise ValueError("`target` is required: name the column to predict")
         return self
 
 
 class Resume(Request):
-    stop: Stop | None = None
+    stop: Stop | None = Field(None, description="The limits that it names change; the others stay.")

@@ -1,39 +1,108 @@
 """A stored model, and predictions from it."""
 
 from datetime import datetime
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
-from thalweg.shared.spec.base import InlineData, Label, Notice, Request
+from thalweg.shared.spec.base import InlineData, Label, Name, Notice, Request, one_of
 from thalweg.shared.spec.job import JobSpec
+from thalweg.shared.spec.losses import LOSSES
 from thalweg.shared.spec.progress import Metrics
 
 
 class Model(BaseModel):
     id: str
     name: str | None
-    job: str
+    job: str | None = Field(description="Null for a model that was imported.")
     parent: str | None
     spec: JobSpec
-    classes: list[Label] | None = Field(description="The negative class, then the positive one.")
+    classes: list[Label] | None = Field(description="Of two, the second is the event.")
+    columns: list[str] = Field(description="Those that a prediction needs.")
     rows: int
     metrics: Metrics
     created_at: datetime
+    match: float | None = Field(None, description="The share of its columns that the dataset asked about has.")
+
+
+ByName = dict[str, float] | dict[str, dict[str, float]]
+
+
+class Layer(BaseModel):
+    weights: list[list[float]] = Field(description="[input, output]")
+    bias: list[float]
 
 
 class Parameters(BaseModel):
-    coefficients: dict[str, float] = Field(description="In the units of the data.")
-    scales: dict[str, float] = Field(
-        description="The standard deviation of what each coefficient multiplies, in the training rows."
+    coefficients: ByName = Field(
+        {}, description="A linear model's, in the data's units. Softmax: a map for each class."
     )
+    std_errors: ByName | None = Field(None, description="Where the fit is one of maximum likelihood.")
+    p_values: ByName | None = None
+    scales: dict[str, float] = Field({}, description="The standard deviation of what each coefficient multiplies.")
+    inputs: list[str] | None = Field(None, description="Of a network's first layer.")
+    layers: list[Layer] | None = None
     positive: Label | None
+
+
+class PlainModel(Request):
+    """A linear model from elsewhere."""
+
+    coefficients: dict[Name, float] | dict[Name, dict[Name, float]] = Field(
+        min_length=1, description="Named as ours are."
+    )
+    target: Name
+    loss: Annotated[str, *one_of(LOSSES)] = "squared"
+    classes: list[Label] = Field(
+        [0, 1], min_length=2, max_length=2, description="Of a binary loss; the second is the event."
+    )
+    reference: dict[Name, Name] = Field({}, description="Each category's level that has no coefficient.")
+    means: dict[Name, float] = Field({}, description="What stands in for a number that is missing or dropped; else 0.")
+
+
+class Naming(Request):
+    model: Name = Field(description="An id, or another name.")
+
+
+class Named(BaseModel):
+    name: str
+    model: str
 
 
 class PredictRequest(Request):
     data: InlineData
 
 
+class BatchRequest(Request):
+    dataset: Name
+    keep: list[Name] = Field([], description="Columns of the input to pass through.")
+    name: Name | None = None
+
+
+class EvaluateRequest(Request):
+    dataset: Name | None = None
+    data: InlineData | None = None
+
+    @model_validator(mode="after")
+    def _needs_rows(self) -> Self:
+        if (self.dataset is None) == (self.data is None):
+            raise ValueError("give exactly one of `dataset` and `data`")
+        return self
+
+
+class Evaluation(BaseModel):
+    id: str
+    model: str
+    status: Literal["running", "succeeded", "failed"]
+    metrics: Metrics | None
+    error: Notice | None
+
+    @property
+    def ended(self) -> bool:
+        return self.status != "running"
+
+
 class Predictions(BaseModel):
-    predictions: list[Label]
+    predictions: list[Label] | list[list[float]] = Field(description="Numbers, classes, or places on a t-SNE map.")
     probabilities: dict[str, list[float]] | None
     warnings: list[Notice]

@@ -1,15 +1,15 @@
 """What the service says of a job while it runs and after."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from thalweg.shared.spec.base import Notice
+from thalweg.shared.spec.base import Label, Notice
 from thalweg.shared.spec.job import JobSpec
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-Metrics = dict[str, float | dict[str, float]]
+Metrics = dict[str, Any]
 
 
 class Point(BaseModel):
@@ -17,6 +17,7 @@ class Point(BaseModel):
     epoch: float = Field(description="Passes over the rows.")
     loss: float = Field(description="The objective.")
     estimated: bool = Field(description="Whether `loss` comes from a batch of the rows.")
+    validation_loss: float | None = None
     gradient_norm: float
     step_size: float = Field(description="How far the parameter that moved most moved.")
     learning_rate: float | None
@@ -40,12 +41,16 @@ class Progress(BaseModel):
 
 
 class Transfer(BaseModel):
-    """What a warm start did with each coefficient, by name."""
+    """What a warm start did with each coefficient, by name. Each list holds the first 1,000."""
 
     parent: str
     carried: list[str]
     added: list[str]
     dropped: list[str]
+    counts: dict[str, int]
+    head: str | None = Field(description="Whether the last layer was `carried`, or is `new`.")
+    classes_added: list[Label]
+    classes_kept: list[Label] = Field(description="The parent's classes that no row has; they stay as they were.")
 
 
 class Job(BaseModel):
@@ -58,6 +63,8 @@ class Job(BaseModel):
     warnings: list[Notice]
     error: Notice | None
     model: str | None
+    map: str | None = Field(description="t-SNE: the dataset that holds each row's place.")
+    sweep: str | None
     metrics: Metrics | None
     transfer: Transfer | None
     created_at: datetime
@@ -74,7 +81,7 @@ class Worker(BaseModel):
     host: str
     pid: int
     threads: int
-    activity: Literal["idle", "ingest", "fit", "assist"]
+    activity: Literal["idle", "ingest", "predict", "evaluate", "sweep", "fit", "assist"]
     subject: str | None = Field(description="The dataset or job that it works on.")
     created_at: datetime
     seen_at: datetime

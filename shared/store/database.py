@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from importlib.resources import files
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -120,11 +120,12 @@ def upsert(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgr
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
 
 
-def row_of(connection: sa.Connection, table: sa.Table, id: str, *, lock: bool = False) -> sa.RowMapping:
+def row_of(
+    connection: sa.Connection, table: sa.Table, id: str, *, lock: Literal["share", "update"] | None = None
+) -> sa.RowMapping:
     query = sa.select(table).where(table.c.id == id)
-    row = (
-        connection.execute(query.with_for_update() if lock else query).mappings().first() if id.isprintable() else None
-    )
+    query = query.with_for_update(read=lock == "share") if lock else query
+    row = connection.execute(query).mappings().first() if id.isprintable() else None
     if row is None:
         kind = table.name.removesuffix("s")
         raise NotFound(f"{kind}_not_found", f"There is no {kind} {id[:100]!r}.")

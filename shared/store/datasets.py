@@ -1,6 +1,6 @@
 """Datasets, from their upload to their deletion."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -8,11 +8,15 @@ import sqlalchemy as sa
 from thalweg.shared.errors import Conflict, listing
 from thalweg.shared.spec.base import Page
 from thalweg.shared.spec.dataset import Dataset, ReadOptions
+from thalweg.shared.spec.model import BatchRequest
 from thalweg.shared.store import tasks
 from thalweg.shared.store.database import Now, new_id, page_of, row_of
 from thalweg.shared.store.stores import Store
 from thalweg.shared.store.tables import datasets, derived, uploads
 from thalweg.shared.store.tables import tasks as task_rows
+
+Adding = Callable[[sa.Connection], str]
+"""Gives a dataset's id, having added the dataset in the caller's transaction if it came inline."""
 
 
 def insert(connection: sa.Connection, name: str | None, expires_in: float | None = None, **values: Any) -> Dataset:
@@ -39,9 +43,18 @@ def create(
         dataset = insert(connection, name, expires_in, status=status, read_as=options.model_dump())
         if upload:
             connection.execute(sa.insert(uploads), {"dataset": dataset.id, "path": "", "folder": upload})
-            tasks.add(connection, "ingest", dataset.id, dataset.id)
+            tasks.add(connection, "ingest", dataset.id, [dataset.id])
     if upload:
         store.queue.wake()
+    return dataset
+
+
+def create_predictions(store: Store, model: str, request: BatchRequest) -> Dataset:
+    with store.database.writing() as connection:
+        made_from = {"model": model, **request.model_dump()}
+        dataset = insert(connection, request.name, status="ingesting", read_as={}, made_from=made_from)
+        tasks.add(connection, "predict", dataset.id, [request.dataset], model)
+    store.queue.wake()
     return dataset
 
 
@@ -53,7 +66,7 @@ def require_open(dataset: Dataset) -> None:
 def put_part(store: Store, id: str, path: str, upload: str) -> None:
     """Sending a part again replaces it."""
     with store.database.writing() as connection:
-        require_open(Dataset.model_validate(row_of(connection, datasets, id, lock=True)))
+        require_open(Dataset.model_validate(row_of(connection, datasets, id, lock="update")))
         same = sa.delete(uploads).where(uploads.c.dataset == id, uploads.c.path == path)
         replaced = connection.scalars(same.returning(uploads.c.folder)).all()
         connection.execute(sa.insert(uploads), {"dataset": id, "path": path, "folder": upload})
@@ -62,11 +75,11 @@ def put_part(store: Store, id: str, path: str, upload: str) -> None:
 
 def complete(store: Store, id: str) -> Dataset:
     with store.database.writing() as connection:
-        if row_of(connection, datasets, id, lock=True)["status"] == "uploading":
+        if row_of(connection, datasets, id, lock="update")["status"] == "uploading":
             if not files_of(connection, id):
                 raise Conflict("no_parts", f"Dataset {id} has no parts yet. PUT at least one first.")
             connection.execute(sa.update(datasets).where(datasets.c.id == id).values(status="ingesting"))
-            tasks.add(connection, "ingest", id, id)
+            tasks.add(connection, "ingest", id, [id])
     store.queue.wake()
     return get(store, id)
 
@@ -98,9 +111,9 @@ def page(store: Store, cursor: str | None, limit: int) -> Page[Dataset]:
 def delete(store: Store, id: str) -> None:
     with store.database.writing() as connection:
         row_of(connection, datasets, id)
-        connection.execute(sa.delete(task_rows).where(task_rows.c.subject == id))
-        table = row_of(connection, datasets, id, lock=True)["folder"]
-        if users := connection.scalars(sa.select(task_rows.c.subject).where(task_rows.c.dataset == id)).all():
+        tasks.drop(connection, id)
+        table = row_of(connection, datasets, id, lock="update")["folder"]
+        if users := connection.scalars(sa.select(task_rows.c.subject).where(tasks.reading(id))).all():
             raise Conflict("dataset_in_use", f"Dataset {id} is in use by {listing(users)}. Wait, or cancel them.")
         made = connection.scalars(sa.delete(derived).where(derived.c.dataset == id).returning(derived.c.folder)).all()
         folders = [table, *made, *drop_uploads(connection, id)]

@@ -38,7 +38,7 @@ def keep(store: Store, claim: tasks.Claim, key: str, dataset: str, folder: str, 
 def trim(store: Store) -> None:
     """Evict what was used longest ago, sparing all that a running job may be reading."""
     in_use: sa.ColumnElement[bool] = sa.exists().where(
-        task_rows.c.dataset == derived.c.dataset,
+        derived.c.dataset.in_([task_rows.c.dataset, task_rows.c.validation]),
         task_rows.c.worker.is_not(None),
         task_rows.c.claimed_at < derived.c.used_at + 2 * _RECENT_SECONDS,
     )

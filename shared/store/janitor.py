@@ -27,6 +27,8 @@ def expire_datasets(store: Store) -> None:
 def collect(store: Store, unnamed_seconds: float = UNNAMED_SECONDS) -> None:
     workers.forget_silent(store)
     derived.trim(store)
+    with store.database.writing() as connection:
+        connection.execute(sa.delete(tables.evaluations).where(tables.evaluations.c.finished_at < Now() - 24 * 3600))
     written = store.blobs.folders()
     with store.database.reading() as connection:
         # Tasks first: when one ends, the rows read after it name what it made.

@@ -1,6 +1,6 @@
 """Jobs, as their users see and steer them. What workers do to them is in tasks.py."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +8,14 @@ import sqlalchemy as sa
 
 from thalweg.shared.errors import Conflict
 from thalweg.shared.spec.base import Page
-from thalweg.shared.spec.job import JobSpec, Stop
+from thalweg.shared.spec.job import JobSpec
+from thalweg.shared.spec.optimizer import Stop
 from thalweg.shared.spec.progress import Job, JobStatus
 from thalweg.shared.store import tasks
 from thalweg.shared.store.database import Now, new_id, page_of, row_of
+from thalweg.shared.store.datasets import Adding
 from thalweg.shared.store.stores import Store
-from thalweg.shared.store.tables import datasets, jobs, models
+from thalweg.shared.store.tables import jobs, sweeps
 
 
 @dataclass(frozen=True)
@@ -22,38 +24,27 @@ class Idempotency:
     fingerprint: str  # of the request
 
 
-def submit(
-    store: Store, spec: JobSpec, dataset: str | Callable[[sa.Connection], str], idempotency: Idempotency | None
-) -> Job:
-    """`dataset` is an id, or a function that adds the dataset in the job's own transaction."""
+def submit(store: Store, spec: JobSpec, dataset: Adding, idempotency: Idempotency | None) -> Job:
     with store.database.writing() as connection:
-        spec = spec.model_copy(update={"dataset": dataset if isinstance(dataset, str) else dataset(connection)})
-        values: dict[str, Any] = {
-            "id": new_id("job"),
-            "name": spec.name,
-            "status": "queued",
-            "dataset": spec.dataset,
-            "parent": spec.warm_start and spec.warm_start.model,
-            "written": spec.model_dump(exclude_unset=True),
-            "spec": spec.model_dump(),
-            "idempotency_key": idempotency and idempotency.key,
-            "fingerprint": idempotency and idempotency.fingerprint,
-            "last_step": -1,
-            "warnings": [],
-            "created_at": Now(),
-        }
-        job = connection.execute(sa.insert(jobs).values(values).returning(jobs)).mappings().one()
-        _enqueue(connection, job)
+        once = {"idempotency_key": idempotency.key, "fingerprint": idempotency.fingerprint} if idempotency else {}
+        job = insert(connection, spec.model_copy(update={"dataset": dataset(connection)}), **once)
+        enqueue(connection, job)
     store.queue.wake()
     return Job.model_validate(job)
 
 
-def _enqueue(connection: sa.Connection, job: sa.RowMapping) -> None:
-    # The locks keep the dataset and the parent from being deleted before the task is there to hold them.
-    row_of(connection, datasets, job["dataset"], lock=True)
-    if job["parent"]:
-        row_of(connection, models, job["parent"], lock=True)
-    tasks.add(connection, "fit", job["id"], job["dataset"])
+def insert(connection: sa.Connection, spec: JobSpec, **values: Any) -> sa.RowMapping:
+    values |= {"id": new_id("job"), "status": "queued", "last_step": -1, "warnings": [], "created_at": Now()}
+    return connection.execute(sa.insert(jobs).values(values | fields_of(spec)).returning(jobs)).mappings().one()
+
+
+def fields_of(spec: JobSpec) -> dict[str, Any]:
+    specs = {"written": spec.model_dump(exclude_unset=True), "spec": spec.model_dump()}
+    return {"name": spec.name, "dataset": spec.dataset, "parent": spec.warm_start and spec.warm_start.model, **specs}
+
+
+def enqueue(connection: sa.Connection, job: Mapping[Any, Any]) -> None:
+    tasks.add(connection, "fit", job["id"], JobSpec.model_validate(job["written"]).datasets, job["parent"])
 
 
 def submitted_before(store: Store, idempotency: Idempotency) -> Job | None:
@@ -92,7 +83,7 @@ def cancel(store: Store, id: str) -> None:
 
 def resume(store: Store, id: str, stop: Stop | None) -> Job:
     with store.database.writing() as connection:
-        job = row_of(connection, jobs, id, lock=True)
+        job = row_of(connection, jobs, id, lock="update")
         if job["status"] != "cancelled" and (job["error"] or {}).get("code") not in ("disk_full", "worker_died"):
             raise Conflict(
                 "not_resumable",
@@ -101,8 +92,8 @@ def resume(store: Store, id: str, stop: Stop | None) -> Job:
             )
         limits = job["written"].get("stop", {}) | (stop.model_dump(exclude_unset=True) if stop else {})
         specs = {"written": job["written"] | {"stop": limits}, "spec": job["spec"] | {"stop": limits}}
-        update(connection, id, status="queued", finished_at=None, error=None, **specs)
-        _enqueue(connection, job)
+        update(connection, id, status="queued", finished_at=None, error=None, stop_reason=None, pause_at=None, **specs)
+        enqueue(connection, job)
         resumed = Job.model_validate(row_of(connection, jobs, id))
     store.queue.wake()
     return resumed
@@ -110,8 +101,10 @@ def resume(store: Store, id: str, stop: Stop | None) -> Job:
 
 def delete(store: Store, id: str) -> None:
     with store.database.writing() as connection:
-        job = row_of(connection, jobs, id, lock=True)
+        job = row_of(connection, jobs, id, lock="update")
         if not Job.model_validate(job).ended:
             raise Conflict("job_active", f"Job {id} is {job['status']}. Cancel it first.")
+        if job["sweep"] and row_of(connection, sweeps, job["sweep"])["status"] == "running":
+            raise Conflict("job_active", f"Job {id} is a trial of sweep {job['sweep']}, which is running.")
         connection.execute(sa.delete(jobs).where(jobs.c.id == id))
     store.discard([job["folder"]])

@@ -32,6 +32,7 @@ datasets = Table(
     Column("columns", Document, nullable=False),
     Column("warnings", Document, nullable=False),
     Column("error", Document),
+    Column("made_from", Document),  # for predictions: the request
     Column("created_at", Double, nullable=False),
     Column("expires_at", Double, index=True),
 )
@@ -75,6 +76,10 @@ jobs = Table(
     Column("warnings", Document, nullable=False),
     Column("error", Document),
     Column("model", Text),
+    Column("map", Text),
+    Column("sweep", Text, index=True),
+    Column("pause_at", Double),  # the epoch at which a trial waits for the others
+    Column("paused_loss", Double),
     Column("metrics", Document),
     Column("transfer", Document),
     Column("created_at", Double, nullable=False),
@@ -109,14 +114,48 @@ models = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("name", Text),
-    Column("job", Text, nullable=False),
-    Column("parent", Text),
+    Column("job", Text),
+    Column("parent", Text, index=True),
     Column("folder", Text, nullable=False),
     Column("spec", Document, nullable=False),
     Column("classes", Document),
+    Column("columns", Document, nullable=False),
     Column("rows", BigInteger, nullable=False),
     Column("metrics", Document, nullable=False),
     Column("created_at", Double, nullable=False),
+)
+
+names = Table(
+    "names",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("model", ForeignKey(models.c.id, ondelete="CASCADE"), nullable=False, index=True),
+)
+
+sweeps = Table(
+    "sweeps",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text),
+    Column("status", Text, nullable=False),
+    Column("metric", Text, nullable=False),
+    Column("course", Document, nullable=False),
+    Column("trials", Document, nullable=False),
+    Column("best", Document),
+    Column("error", Document),
+    Column("created_at", Double, nullable=False),
+    Column("finished_at", Double),
+)
+
+evaluations = Table(
+    "evaluations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("model", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("metrics", Document),
+    Column("error", Document),
+    Column("finished_at", Double),
 )
 
 # Unfinished work. A row goes in the transaction that ends its subject.
@@ -127,6 +166,8 @@ tasks = Table(
     Column("kind", Text, nullable=False),
     Column("subject", Text, nullable=False, index=True, unique=True),
     Column("dataset", ForeignKey(datasets.c.id), nullable=False, index=True),
+    Column("validation", ForeignKey(datasets.c.id)),
+    Column("model", ForeignKey(models.c.id)),
     Column("priority", SmallInteger, nullable=False),
     Column("attempt", Integer, nullable=False),
     Column("deaths", Integer, nullable=False),

@@ -6,18 +6,18 @@ Transactions lock a task before its job or dataset.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from thalweg.shared.store.database import Now, new_id
+from thalweg.shared.store.database import Now, new_id, row_of, upsert
 from thalweg.shared.store.stores import Store
-from thalweg.shared.store.tables import datasets, jobs, tasks, workers
+from thalweg.shared.store.tables import datasets, evaluations, jobs, models, sweeps, tasks, workers
 
-Kind = Literal["ingest", "fit"]
-_PRIORITY: dict[Kind, int] = {"ingest": 0, "fit": 1}
+Kind = Literal["ingest", "predict", "evaluate", "sweep", "fit"]
+_SUBJECTS = {"ingest": datasets, "predict": datasets, "evaluate": evaluations, "sweep": sweeps, "fit": jobs}
 _MOST_DEATHS = 3
 
 
@@ -31,6 +31,8 @@ class Claim:
     attempt: int
     kind: Kind
     subject: str
+    dataset: str
+    model: str | None
 
     @property
     def name(self) -> str:
@@ -41,17 +43,25 @@ class Claim:
         return (tasks.c.id == self.id) & (tasks.c.attempt == self.attempt) & tasks.c.worker.is_not(None)
 
 
-_CLAIM = (tasks.c.id, tasks.c.attempt, tasks.c.kind, tasks.c.subject)
-_RUNNABLE = (tasks.c.kind == "ingest") | sa.exists().where(
-    datasets.c.id == tasks.c.dataset, datasets.c.status.in_(["ready", "failed"])
+_CLAIM = (tasks.c.id, tasks.c.attempt, tasks.c.kind, tasks.c.subject, tasks.c.dataset, tasks.c.model)
+_RUNNABLE = (tasks.c.kind == "ingest") | ~sa.exists().where(
+    datasets.c.id.in_([tasks.c.dataset, tasks.c.validation]), datasets.c.status.not_in(["ready", "failed"])
 )
 
 
-def add(connection: sa.Connection, kind: Kind, subject: str, dataset: str) -> None:
-    """The caller wakes a worker after the commit."""
-    fresh = {"attempt": 0, "deaths": 0, "cancelling": False, "wants_help": False}
-    values = {"id": new_id("task"), "kind": kind, "subject": subject, "dataset": dataset, "priority": _PRIORITY[kind]}
-    connection.execute(sa.insert(tasks), values | fresh)
+def add(connection: sa.Connection, kind: Kind, subject: str, reads: Sequence[str], model: str | None = None) -> None:
+    """The task keeps the datasets that it `reads`, and its model, from being deleted. Wake a worker afterwards."""
+    for table, id in [*((datasets, id) for id in reads), *[(models, model)] * bool(model)]:
+        row_of(connection, table, str(id), lock="share")
+    fresh = {"id": new_id("task"), "attempt": 0, "deaths": 0, "cancelling": False, "wants_help": False}
+    needs = {"dataset": reads[0], "validation": reads[1] if len(reads) > 1 else None, "model": model}
+    added = upsert(connection, tasks).values(kind=kind, subject=subject, priority=int(kind == "fit"), **fresh, **needs)
+    # A sweep may have its task already. Touching that waits for a worker that is in the middle of it.
+    connection.execute(added.on_conflict_do_update(index_elements=[tasks.c.subject], set_={"deaths": 0}))
+
+
+def reading(dataset: str) -> sa.ColumnElement[bool]:
+    return (tasks.c.dataset == dataset) | (tasks.c.validation == dataset)
 
 
 def _waiting(worker: str) -> sa.Select[Any]:
@@ -107,18 +117,26 @@ def is_cancelling(store: Store, claim: Claim) -> bool:
     return bool(cancelling)
 
 
-def end(connection: sa.Connection, kind: Kind, subject: str, status: str, **results: Any) -> None:
-    """Give a job or a dataset its final status."""
+def drop(connection: sa.Connection, subject: str) -> None:
     connection.execute(sa.delete(tasks).where(tasks.c.subject == subject))
-    table, times = (datasets, {}) if kind == "ingest" else (jobs, {"finished_at": Now()})
-    connection.execute(sa.update(table).where(table.c.id == subject).values(status=status, **times, **results))
+
+
+def end(connection: sa.Connection, kind: Kind, subject: str, status: str, **results: Any) -> None:
+    """Give the task's subject its final status; or, for a trial that waits for the others, `queued`."""
+    drop(connection, subject)
+    table = _SUBJECTS[kind]
+    times = {"finished_at": Now()} if "finished_at" in table.c and status != "queued" else {}
+    ended = sa.update(table).where(table.c.id == subject).values(status=status, **times, **results)
+    if kind != "fit":
+        connection.execute(ended)
+    elif (job := connection.execute(ended.returning(jobs.c.sweep, jobs.c.dataset)).one()).sweep:
+        add(connection, "sweep", job.sweep, [job.dataset])
 
 
 def cancel(connection: sa.Connection, subject: str) -> None:
     """End a job that waits; ask the worker of one that runs to end it."""
-    asked = sa.update(tasks).where(tasks.c.subject == subject, tasks.c.kind == "fit").values(cancelling=True)
-    task = connection.execute(asked.returning(tasks.c.worker)).first()
-    if task and task.worker is None:
+    connection.execute(sa.update(tasks).where(tasks.c.subject == subject).values(cancelling=True))
+    if row_of(connection, jobs, subject, lock="update")["status"] == "queued":
         end(connection, "fit", subject, "cancelled")
 
 

@@ -84,10 +84,31 @@ def test_a_terminal_shows_the_live_loss(thalweg, service, tmp_path):
     with subprocess.Popen([*THALWEG, *arguments], env=variables, cwd=tmp_path, stdout=theirs, stderr=theirs):
         os.close(theirs)
         screen = b""
-        with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+        with os.fdopen(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
             while chunk := terminal.read(4096):
                 screen += chunk
     assert all(word in screen.decode() for word in ("fitting", "━", "rows/s", "rmse"))
+
+
+def test_a_model_is_swept_named_scored_used_and_moved(thalweg, tmp_path, client):
+    job = ["t.csv", "--target", "amount", "--loss", "quantile", "--set", "model.quantile=0.9", "--name", "q90"]
+    swept = thalweg("sweep", *job, "--grid", "model.l2=0.001,100", "--random", "seed=1:9:whole", "--trials", "2")
+    assert swept.returncode == 0 and swept.stdout.count("succeeded") == 4, swept.stderr
+    assert (client.model("q90").spec.model.l2, client.model("q90").spec.model.quantile) == (0.001, 0.9)
+    assert json.loads(thalweg("evaluate", "q90", "t.csv", "--json").stdout)["loss"] == pytest.approx(
+        client.model("q90").metrics["loss"]
+    )
+    assert thalweg("export", "q90", "-o", "q.safetensors").returncode == 0
+    assert thalweg("promote", thalweg("import", "q.safetensors").stdout.strip(), "copy").returncode == 0
+    first, second = (thalweg("predict", name, "t.csv", "--keep", "group").stdout for name in ("q90", "copy"))
+    assert first == second and first.startswith('"group","prediction"') and first.count("\n") == 301
+
+
+@pytest.mark.parametrize(
+    ("options", "words"), [(["--type", "tsne"], "t-SNE map"), (["--type", "mlp"], "validation rows"), ([], "g001: x0")]
+)
+def test_every_kind_of_model_prints(thalweg, options, words):
+    assert words in thalweg("fit", "t.csv", "--target", "group", "--max-epochs", "20", *options).stdout
 
 
 def test_with_no_service_the_demo_starts_one_that_stops_after_it(thalweg, tmp_path):

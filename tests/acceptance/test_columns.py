@@ -59,11 +59,14 @@ def test_keys_are_left_out_and_repeating_codes_are_levels(client):
     assert list(fitted(client, data, target="y", features=["id"])[1].coefficients) == ["(intercept)", "id"]
 
 
-def test_a_date_is_a_trend_by_the_day(client):
+def test_a_date_is_a_trend_and_calendar_levels(client):
     days = pd.date_range("2024-01-01", periods=30)
     for column in (days, days.strftime("%Y-%m-%d"), days.strftime("%Y-%m-%dT01:00:00+01:00")):
-        _, model = fitted(client, pd.DataFrame({"day": column, "y": np.arange(30) * 1.5}), target="y")
-        assert model.predict({"day": ["2024-02-10"]}).predictions == pytest.approx([60])
+        _, model = fitted(
+            client, pd.DataFrame({"day": column, "y": np.arange(30) * 1.5 + 9 * (days.day_of_week == 5)}), target="y"
+        )
+        assert model.predict({"day": ["2024-02-10"]}).predictions == pytest.approx([69])
+        assert model.coefficients["day.weekday=6"] == pytest.approx(9)
 
 
 def test_spellings_of_a_class_or_a_level_are_one_value(client):

@@ -10,8 +10,7 @@ from tests.tables import AMOUNT, EVENT, codes, fitted, mixed, reference, refusal
 
 def test_published_coefficients_with_no_settings(client, subtests):
     cases = json.loads(reference("expected.json").read_text())
-    cases = [case for case in cases if case["job"].get("model", {}).get("loss") in (None, "squared", "logistic")]
-    assert len(cases) >= 14
+    assert len(cases) >= 17
     for case in cases:
         with subtests.test(case["file"]):
             job, model = fitted(client, reference(case["file"]), **case["job"])

@@ -1,13 +1,14 @@
 """Resuming from any step gives the bits of a run that never stopped."""
 
+import pandas as pd
 import pytest
 
-from tests.tables import EVENT, mixed, trace
+from tests.tables import AMOUNT, EVENT, mixed, trace
 from thalweg.api.submission import submit
 from thalweg.shared.data.model import load_model
-from thalweg.shared.learn.descent import OPTIMIZERS
 from thalweg.shared.settings import Settings
 from thalweg.shared.spec.job import JobRequest
+from thalweg.shared.spec.optimizer import RULES
 from thalweg.shared.store import history, jobs, tasks
 from thalweg.shared.store.stores import Store
 from thalweg.worker.crew import Crew
@@ -41,15 +42,32 @@ def run(store, request):
     return (
         attempts,
         job,
-        (model.coefficients.tolist(), trace(history.following(store, job.id, -1, 1000).points), job.warnings),
+        (
+            [layer.tolist() for layer in model.layers],
+            trace(history.following(store, job.id, -1, 1000).points),
+            job.warnings,
+        ),
     )
 
 
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
-@pytest.mark.parametrize("table", TABLES)
-def test_stopping_after_every_step_changes_nothing(store, monkeypatch, optimizer, table):
-    fields = {**EVENT, "optimizer": {"name": optimizer}, "stop": {"max_steps": 40 if optimizer == "auto" else 12}}
-    _, job, expected = run(store, JobRequest(data=TABLES[table]().to_dict("list"), **fields))
+JOBS = {
+    **{name: {**EVENT, "optimizer": {"name": name}, "stop": {"max_steps": 8}} for name in RULES},
+    "auto": EVENT,
+    "lasso": {**EVENT, "model": {"l1": 1e-3}, "stop": {"max_steps": 12}},
+    "quantile": {**AMOUNT, "model": {"loss": "quantile"}, "stop": {"max_steps": 12}},
+    "softmax": {"target": "third", "stop": {"max_steps": 8}},
+    "network": {**EVENT, "model": {"type": "mlp", "hidden": [8, 4], "dropout": 0.1}, "stop": {"max_steps": 8}},
+    "tsne": {"model": {"type": "tsne"}, "stop": {"max_steps": 30}},
+}
+CASES = [("small", job) for job in JOBS] + [("separated", "auto")]
+CASES += [("large and wide", job) for job in ("auto", "gd", "adam", "lasso", "softmax", "network")]
+
+
+@pytest.mark.parametrize(("table", "job"), CASES)
+def test_stopping_after_every_step_changes_nothing(store, monkeypatch, table, job):
+    fields, frame = JOBS[job], TABLES[table]()
+    frame = frame.assign(third=pd.qcut(frame["amount"], 3, list("abc"))) if job == "softmax" else frame
+    _, job, expected = run(store, JobRequest(data=frame.to_dict("list"), **fields))
     add = Recorder.add
 
     def add_then_stop(recorder, *step):

@@ -43,7 +43,7 @@ def models(limit: Limit = 20, delete: Delete = None, as_json: AsJson = False, ho
             columns = {
                 "target": lambda model: model.spec.target,
                 "rows": lambda model: model.rows,
-                "loss": lambda model: model.metrics["loss"],
+                "loss": lambda model: model.metrics.get("loss"),
             }
             _list((model.reply for model in client.models()), columns, limit, as_json)
 

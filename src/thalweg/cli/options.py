@@ -1,9 +1,9 @@
 """Options that several commands have."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, BadParameter, Option
 
 if TYPE_CHECKING:
     from thalweg.client import Client
@@ -11,6 +11,26 @@ if TYPE_CHECKING:
 Home = Annotated[Path | None, Option(help="Where the embedded service keeps its data.", show_default="~/.thalweg")]
 Threads = Annotated[int | None, Option(min=1, help="Threads of each worker.", show_default="every core")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON alone.")]
+Table = Annotated[
+    str, Argument(metavar="FILE", help="A CSV, Parquet or LIBSVM file, a folder of them, or a dataset's id.")
+]
+Tolerance = Annotated[float | None, Option(rich_help_panel="Stopping")]
+MaxEpochs = Annotated[float | None, Option(rich_help_panel="Stopping")]
+MaxSeconds = Annotated[float | None, Option(rich_help_panel="Stopping")]
+MaxSteps = Annotated[int | None, Option(rich_help_panel="Stopping")]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def locate(table: str) -> Path | None:
+    """None for a dataset's id."""
+    if Path(table).exists():
+        return Path(table)
+    if not table.startswith("ds_"):
+        raise BadParameter(f"There is no file or folder {table!r}.", param_hint="FILE")
+    return None
 
 
 def connect(home: Path | None) -> "Client":

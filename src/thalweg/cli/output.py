@@ -1,12 +1,15 @@
 """What the commands print. Names and messages come from users' files, so they are shown as plain text."""
 
+import heapq
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from thalweg.client import Client, Job
+    from thalweg.shared.spec.model import Parameters
 
 _LARGEST = 10
+_SAME_AS_LOSS = ("log_loss", "kl_divergence")
 
 
 def printable(text: object) -> str:
@@ -40,31 +43,62 @@ def print_result(client: "Client", job: "Job") -> None:
     """Of a job that has succeeded."""
     reply, model = job.reply, client.model(job.model)
     assert reply.progress and reply.metrics and reply.started_at and reply.finished_at
-    parameters, seconds = model.parameters(), (reply.finished_at - reply.started_at).total_seconds()
-    event = "" if parameters.positive is None else f" = {reply.spec.positive}"
-    print(printable(f"Model {model.id}: {reply.spec.model.loss} loss for {reply.spec.target}{event}"))
+    spec, seconds = reply.spec, (reply.finished_at - reply.started_at).total_seconds()
+    event = "" if spec.positive is None else f" = {spec.positive}"
+    network = f"a network with hidden layers {spec.model.hidden}, " * (spec.model.type == "mlp")
+    what = (
+        f"a t-SNE map, in dataset {reply.map}"
+        if reply.map
+        else f"{network}{spec.model.loss} loss for {spec.target}{event}"
+    )
+    print(printable(f"Model {model.id}: {what}"))
     ending = "converged" if reply.stop_reason == "converged" else f"stopped by {reply.stop_reason}"
     print(f"{model.rows:,} rows, {ending} at step {reply.progress.step:,}, in {seconds:.2f} s")
     if moved := reply.transfer:
-        counts = f"{len(moved.carried):,} carried, {len(moved.added):,} added, {len(moved.dropped):,} dropped"
-        print(f"Coefficients from {moved.parent}: {counts}")
+        print(
+            f"Coefficients from {moved.parent}: " + ", ".join(f"{count:,} {how}" for how, count in moved.counts.items())
+        )
     print()
-    own = {name: value for name, value in reply.metrics.items() if name not in ("rows", "parent")}
-    parent = reply.metrics.get("parent")
-    scores: list[list[object]] = [
-        ["this model", *own.values()],
-        *([["its parent", *parent.values()]] if isinstance(parent, dict) else []),
-    ]
-    print_table(["on the training rows", *own], scores)
-    print()
-    effects = {name: parameters.coefficients[name] * scale for name, scale in parameters.scales.items()}
-    largest = sorted(effects, key=lambda name: -abs(effects[name]))[:_LARGEST]
-    names = [name for name in parameters.coefficients if name not in effects] + largest
-    title = f"largest {_LARGEST} of {len(effects):,} coefficients" if len(effects) > _LARGEST else "coefficient"
-    print_table(
-        [title, "value", "per std. dev."], ([name, parameters.coefficients[name], effects.get(name)] for name in names)
-    )
+    print_metrics({"training rows": reply.metrics, "validation rows": reply.metrics.get("validation")})
+    if spec.model.type == "linear":
+        print()
+        _print_coefficients(model.parameters())
     if reply.warnings:
         print()
     for warning in reply.warnings:
         print(f"Warning: {printable(warning.message)}")
+
+
+def print_metrics(by_rows: dict[str, dict[str, Any] | None]) -> None:
+    lines: dict[str, dict[str, Any]] = {}
+    for rows, metrics in by_rows.items():
+        beside = {"parent": "  its parent", "constant": "  a constant"}
+        lines |= {rows: metrics} if metrics else {}
+        lines |= {
+            label + " " * len(lines): metrics[name] for name, label in beside.items() if metrics and name in metrics
+        }
+    names = [
+        name
+        for name, value in next(iter(lines.values())).items()
+        if isinstance(value, float) and name not in _SAME_AS_LOSS
+    ]
+    print_table(["", *names], ([label.rstrip(), *map(metrics.get, names)] for label, metrics in lines.items()))
+
+
+def _print_coefficients(parameters: "Parameters") -> None:
+    def flat(named: Any) -> dict[tuple[str, ...], float]:
+        """By name, or for softmax by class and name."""
+        if not any(isinstance(value, dict) for value in (named or {}).values()):
+            return {(name,): value for name, value in (named or {}).items()}
+        return {(label, name): value for label, inner in named.items() for name, value in inner.items()}
+
+    values, errors, p_values = flat(parameters.coefficients), flat(parameters.std_errors), flat(parameters.p_values)
+    effects = {key: value * parameters.scales[key[-1]] for key, value in values.items() if key[-1] in parameters.scales}
+    keys = [key for key in values if key not in effects][:_LARGEST] + heapq.nlargest(
+        _LARGEST, effects, lambda key: abs(effects[key])
+    )
+    title = f"largest {_LARGEST} of {len(effects):,} coefficients" if len(effects) > _LARGEST else "coefficient"
+    columns = {"value": values, "per std. dev.": effects} | ({"std. error": errors, "p": p_values} if errors else {})
+    print_table(
+        [title, *columns], ([": ".join(key), *(column.get(key) for column in columns.values())] for key in keys)
+    )

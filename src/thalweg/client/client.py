@@ -1,8 +1,9 @@
+import contextlib
 import json
 import sys
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -11,14 +12,20 @@ from urllib.parse import quote
 from thalweg.client import tables
 from thalweg.client.connection import Connection
 from thalweg.client.handles import Job, Model, path_of
-from thalweg.shared.errors import Failed, Invalid
+from thalweg.shared.errors import Failed, Invalid, ThalwegError
 from thalweg.shared.settings import Settings
 from thalweg.shared.spec.dataset import Dataset
+from thalweg.shared.spec.model import Evaluation
 from thalweg.shared.spec.progress import JobStatus, Worker
+from thalweg.shared.spec.sweep import Sweep, SweepRequest
 
 
 class FitWarning(UserWarning):
     """One of a job's warnings."""
+
+
+def _model_path(model: Model | str) -> str:
+    return path_of("models", model if isinstance(model, str) else model.id)
 
 
 class Client:
@@ -59,7 +66,87 @@ class Client:
         return model
 
     def submit(self, rows: Any = None, **fields: Any) -> Job:
-        """`rows`: a dataset, a path, a frame, a dictionary of columns or a list of rows. `fields`: the job's."""
+        """`rows`: a dataset, a path, a frame, a matrix, a dictionary of columns or a list of rows.
+
+        `fields` are the job's. `target` is a column's name, or else the values themselves.
+        """
+        once = {"Idempotency-Key": uuid.uuid4().hex}  # so that trying again is safe
+        return Job(self._connection, self._post("/v1/jobs", self._job_fields(rows, fields), headers=once))
+
+    def sweep(self, rows: Any = None, *, wait: bool = True, **fields: Any) -> Sweep:
+        """`fields`: the job's, and the sweep's `grid`, `random`, `trials`, `folds`, `metric` and `prune`."""
+        own = {name: fields.pop(name) for name in SweepRequest.model_fields if name in fields}
+        sweep = Sweep.model_validate(self._post("/v1/sweeps", own | {"job": self._job_fields(rows, fields)}))
+        while wait and not sweep.ended:
+            sweep = self.get_sweep(sweep.id, wait=30)
+        return sweep
+
+    def get_sweep(self, id: str, *, wait: float = 0) -> Sweep:
+        return Sweep.model_validate(self._call("GET", path_of("sweeps", id), params={"wait": wait}))
+
+    def cancel_sweep(self, id: str) -> Sweep:
+        return Sweep.model_validate(self._call("POST", path_of("sweeps", id) + "/cancel"))
+
+    def predict(
+        self, model: Model | str, rows: Any, *, keep: Sequence[str] = (), to: str | Path | None = None
+    ) -> Dataset:
+        """Predict a table of any size on the workers. With `to`, save the result there and leave no dataset behind."""
+        with self._as_dataset(rows) as source:
+            reply = self._post(_model_path(model) + "/predictions", {"dataset": source, "keep": list(keep)})
+            made = self._ready(Dataset.model_validate(reply))
+        if to:
+            self.download(made, to)
+            self.delete_dataset(made.id)
+        return made
+
+    def evaluate(self, model: Model | str, rows: Any) -> dict[str, Any]:
+        """The model's metrics on these rows."""
+        with contextlib.ExitStack() as stack:
+            asked = (
+                {"data": rows} if tables.is_inline(rows) else {"dataset": stack.enter_context(self._as_dataset(rows))}
+            )
+            found = Evaluation.model_validate(self._post(_model_path(model) + "/evaluate", asked))
+            while not found.ended:
+                found = Evaluation.model_validate(
+                    self._call("GET", path_of("evaluations", found.id), params={"wait": 30})
+                )
+        if found.error:
+            raise Failed(found.error.code, found.error.message)
+        return found.metrics or {}
+
+    def import_model(self, source: str | Path | dict[str, Any], name: str | None = None) -> Model:
+        """From an exported file, or from a dictionary with `coefficients` by name, `target` and `loss`."""
+        if isinstance(source, dict):
+            return Model(self._connection, self._post("/v1/models", source, params={"name": name}))
+        return Model(self._connection, self._send_file("POST", "/v1/models", Path(source), {"name": name}))
+
+    def download(self, dataset: Dataset | str, to: str | Path) -> None:
+        """As Parquet if the file's name ends so, and otherwise as CSV."""
+        path = path_of("datasets", dataset if isinstance(dataset, str) else dataset.id)
+        self._connection.download(f"{path}/download", "parquet" if Path(to).suffix == ".parquet" else "csv", Path(to))
+
+    @contextlib.contextmanager
+    def _as_dataset(self, rows: Any) -> Iterator[str]:
+        """Its id. One that is uploaded for the purpose is deleted after."""
+        if isinstance(rows, Dataset):
+            yield rows.id
+            return
+        id = self.upload(rows, wait=False).id
+        try:
+            yield id
+        finally:
+            with contextlib.suppress(ThalwegError):
+                self.delete_dataset(id)
+
+    def _post(self, path: str, fields: dict[str, Any], **options: Any) -> Any:
+        body = json.dumps(fields, default=tables.plain).encode()
+        return self._call("POST", path, body=lambda: body, **options)
+
+    def _job_fields(self, rows: Any, fields: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(values := fields.get("target"), str | None):
+            rows, fields["target"] = tables.with_column(tables.as_arrow(rows), "target", values), "target"
+        if isinstance(held := fields.get("validation"), Dataset):
+            fields["validation"] = {"dataset": held.id}
         if tables.is_inline(rows):
             fields["data"] = rows
         elif rows is not None:
@@ -67,10 +154,10 @@ class Client:
         if isinstance(fields.get("dataset"), Dataset):
             fields["dataset"] = fields["dataset"].id
         if isinstance(parent := fields.get("warm_start"), Model | str):
-            fields["warm_start"] = {"model": parent if isinstance(parent, str) else parent.id}
-        body = json.dumps(fields, default=tables.plain).encode()
-        once = {"Idempotency-Key": uuid.uuid4().hex}  # so that trying again is safe
-        return Job(self._connection, self._call("POST", "/v1/jobs", body=lambda: body, headers=once))
+            fields["warm_start"] = parent = {"model": parent}
+        if isinstance(parent, dict) and isinstance(parent.get("model"), Model):
+            fields["warm_start"] = parent | {"model": parent["model"].id}
+        return fields
 
     def upload(self, rows: Any, *, wait: bool = True, **options: Any) -> Dataset:
         """A file, a folder of files or a frame. `options`: `name`, `expires_in`, and how to read a CSV file."""
@@ -83,8 +170,10 @@ class Client:
             reply = self._send_file("POST", "/v1/datasets", path, {"name": path.name} | options)
         else:
             raise Invalid("no_such_file", f"There is no file or folder {str(path)!r}.")
-        dataset = Dataset.model_validate(reply)
-        while wait and not dataset.ended:
+        return self._ready(Dataset.model_validate(reply)) if wait else Dataset.model_validate(reply)
+
+    def _ready(self, dataset: Dataset) -> Dataset:
+        while not dataset.ended:
             dataset = self.dataset(dataset.id, wait=30)
         if dataset.error:
             raise Failed(dataset.error.code, dataset.error.message)
@@ -117,8 +206,9 @@ class Client:
     def jobs(self, status: JobStatus | None = None) -> Iterator[Job]:
         return (Job(self._connection, item) for item in self._all("jobs", status=status))
 
-    def models(self) -> Iterator[Model]:
-        return (Model(self._connection, item) for item in self._all("models"))
+    def models(self, *, parent: str | None = None, matching: str | None = None) -> Iterator[Model]:
+        """`parent`: only this model's children. `matching`: a dataset's id; those whose columns it has come first."""
+        return (Model(self._connection, item) for item in self._all("models", parent=parent, matching=matching))
 
     def workers(self) -> Iterator[Worker]:
         return map(Worker.model_validate, self._all("workers"))

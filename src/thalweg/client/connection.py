@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import httpx
 
@@ -31,15 +32,39 @@ class Connection:
             verify=self.url.startswith("https"),  # loading certificates is most of a client's start-up
         )
 
+    def download(self, path: str, format: str, to: Path) -> None:
+        """The file appears only once it is whole."""
+        partial = to.with_name(f".{to.name}.partial")
+        try:
+            with partial.open("wb") as file:
+                self._retrying(lambda: self._stream(path, format, file))
+            partial.replace(to)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _stream(self, path: str, format: str, file: BinaryIO) -> None:
+        file.seek(0)
+        file.truncate()
+        with self._http.stream("GET", self.url + path, params={"format": format}) as reply:
+            if not reply.is_success:
+                reply.read()
+                self._read(reply)
+            file.writelines(reply.iter_bytes())
+
     def call(
         self, method: str, path: str, *, body: Callable[[], Iterable[bytes] | bytes] | None = None, **options: Any
     ) -> Any:
         """The reply's JSON. `body` is called afresh for each try."""
         options["params"] = {name: value for name, value in options.get("params", {}).items() if value is not None}
+        return self._retrying(
+            lambda: self._read(self._http.request(method, self.url + path, content=body and body(), **options))
+        )
+
+    def _retrying(self, attempt: Callable[[], Any]) -> Any:
         give_up_at, pause = None, 0.05
         while True:
             try:
-                return self._read(self._http.request(method, self.url + path, content=body and body(), **options))
+                return attempt()
             except (httpx.TransportError, Unavailable) as error:
                 patience = self.retry_seconds if self._has_answered else min(self.retry_seconds, _FIRST_CONTACT_SECONDS)
                 give_up_at = give_up_at or time.monotonic() + patience

@@ -4,6 +4,7 @@ import json
 import math
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 from urllib.parse import quote
 
@@ -54,14 +55,23 @@ class Model(_Handle[model.Model]):
         return model.Parameters.model_validate(self._connection.call("GET", f"{self._path}/parameters"))
 
     @property
-    def coefficients(self) -> dict[str, float]:
+    def coefficients(self) -> dict[str, Any]:
+        """By name; for softmax, one such map for each class."""
         return self.parameters().coefficients
 
+    def export(self, to: str | Path, format: str | None = None) -> None:
+        """As json, safetensors, onnx, sql or csv; by default, as the file's name ends."""
+        self._connection.download(f"{self._path}/export", format or Path(to).suffix.lstrip("."), Path(to))
+
+    def promote(self, name: str) -> None:
+        """Make `name` mean this model."""
+        self._connection.call("PUT", path_of("names", name), json={"model": self.id})
+
     def predict(self, rows: Any) -> model.Predictions:
-        """For a frame, a dictionary of columns or a list of rows."""
+        """For a frame, a matrix, a dictionary of columns or a list of rows."""
         first, *rest = (self._predict(batch) for batch in self._batches(rows))
         for later in rest:
-            first.predictions += later.predictions
+            first.predictions.extend(later.predictions)  # type: ignore[arg-type]
             first.warnings += later.warnings
             for label, values in (first.probabilities or {}).items():
                 values += (later.probabilities or {})[label]
@@ -72,11 +82,11 @@ class Model(_Handle[model.Model]):
             yield rows
             return
         table = tables.as_arrow(rows)
-        needed = {*(self.reply.spec.features or []), *table.column_names[:1]}  # one at least, to count the rows
+        needed = {*self.reply.columns, *table.column_names[:1]}  # one at least, to count the rows
         table = table.select([name for name in table.column_names if name in needed or name.strip() in needed])
         size = _CELLS_A_REQUEST // max(table.num_columns, 1)
         for start in range(0, max(len(table), 1), size):
-            yield table.slice(start, size).to_pydict()
+            yield tables.as_columns(table.slice(start, size))
 
     def _predict(self, data: Any) -> model.Predictions:
         body = json.dumps({"data": data}, default=tables.plain).encode()

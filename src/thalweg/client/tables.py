@@ -38,17 +38,46 @@ def files_in(folder: Path) -> dict[str, Path]:
 
 
 def as_arrow(frame: Any) -> Any:
+    """An array's columns are named `x0` and so on. A sparse matrix is the one column `features`."""
     import pyarrow as pa
 
     try:
+        if hasattr(frame, "tocsr"):
+            matrix = frame.tocsr(copy=True)
+            matrix.sum_duplicates()
+            entries = pa.StructArray.from_arrays(
+                [pa.array(matrix.indices, pa.int64()), pa.array(matrix.data.astype(float))], ["index", "value"]
+            )
+            return pa.table({"features": pa.ListArray.from_arrays(pa.array(matrix.indptr, pa.int32()), entries)})
+        if type(frame).__module__ == "numpy" and frame.ndim == 2:
+            return pa.table({f"x{place}": pa.array(column, from_pandas=True) for place, column in enumerate(frame.T)})
         if type(frame).__module__.startswith("pandas"):  # an index is a column only if it has a name
             frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
             mixed = [name for name, kind in frame.dtypes.items() if kind == "object"]
             return pa.Table.from_pandas(frame.astype(dict.fromkeys(mixed, "string")), preserve_index=False)
         return pa.table(frame)
     except (TypeError, ValueError, AttributeError, pa.ArrowException) as error:
-        kinds = "a path, a pandas or Polars frame, a dictionary of columns or a list of rows"
+        kinds = "a path, a frame, a matrix, a dictionary of columns or a list of rows"
         raise Invalid("bad_table", f"Cannot read a {type(frame).__name__} as rows; give {kinds}. ({error})") from error
+
+
+def with_column(table: Any, name: str, values: Any) -> Any:
+    import pyarrow as pa
+
+    if len(values) != len(table):
+        raise Invalid("bad_table", f"There are {len(table):,} rows, but {len(values):,} values for {name}.")
+    return table.append_column(name, pa.array(values, from_pandas=True))
+
+
+def as_columns(table: Any) -> dict[str, list[Any]]:
+    """For JSON, with sparse cells as text."""
+    columns: dict[str, list[Any]] = table.to_pydict()
+    for field in table.schema:
+        if field.name == "features" and field.type.num_fields:
+            columns[field.name] = [
+                " ".join(f"{entry['index']}:{entry['value']!r}" for entry in cell) for cell in columns[field.name]
+            ]
+    return columns
 
 
 def as_parquet(frame: Any) -> bytes:

@@ -11,7 +11,7 @@ from thalweg.shared.logs import log
 from thalweg.shared.settings import Settings
 from thalweg.shared.store.database import new_id
 
-_START_SECONDS = 300  # the first start compiles the kernels
+_START_SECONDS = 120
 _STOP_SECONDS = 10
 
 

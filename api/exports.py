@@ -1,0 +1,97 @@
+"""Models and datasets as files, and models from files."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+
+from thalweg.api.common import Stored
+from thalweg.shared.data.model import FittedModel, load_model
+from thalweg.shared.data.table import Table
+from thalweg.shared.errors import Conflict
+from thalweg.shared.formats import portable, sql, tabular
+from thalweg.shared.spec import base
+from thalweg.shared.spec.dataset import Dataset
+from thalweg.shared.spec.model import Model, PlainModel
+from thalweg.shared.store import datasets, models
+
+router = APIRouter(prefix="/v1", tags=["files"])
+_BINARY = "application/octet-stream"
+
+
+def _as_onnx(model: FittedModel) -> bytes:
+    from thalweg.shared.formats.onnx_graph import as_onnx  # slow to import
+
+    return as_onnx(model)
+
+
+_EXPORTS = {
+    "json": (portable.as_json, "application/json"),
+    "safetensors": (portable.as_safetensors, _BINARY),
+    "onnx": (_as_onnx, _BINARY),
+    "sql": (sql.as_sql, "text/plain"),
+    "csv": (tabular.coefficient_table, "text/csv"),
+}
+_FILE: dict[int | str, dict[str, Any]] = {200: {"content": {kind: {} for _, kind in _EXPORTS.values()}}}
+_BODY = {"requestBody": {"content": {"application/json": {"schema": PlainModel.model_json_schema()}, _BINARY: {}}}}
+
+
+class Export(base.Request):
+    format: Annotated[str, *base.one_of(_EXPORTS)] = "json"
+
+
+class Download(base.Request):
+    format: Literal["csv", "parquet"] = "csv"
+
+
+class Import(base.Request):
+    name: base.Name | None = None
+
+
+def _attachment(id: str, format: str) -> dict[str, str]:
+    # Named by the id, so that no user's text reaches a header or a file's name.
+    return {"Content-Disposition": f'attachment; filename="{id}.{format}"', "X-Content-Type-Options": "nosniff"}
+
+
+@router.get("/models/{id}/export", response_class=Response, responses=_FILE)
+def export_model(store: Stored, id: str, wanted: Annotated[Export, Query()]) -> Response:
+    """With the encoding inside, so that raw columns go in. `csv` is the table of coefficients."""
+    id, (write, media_type) = models.row(store, id)["id"], _EXPORTS[wanted.format]
+    return Response(write(load_model(store, id)), media_type=media_type, headers=_attachment(id, wanted.format))
+
+
+@router.post("/models", status_code=201, openapi_extra=_BODY)
+async def import_model(request: Request, store: Stored, named: Annotated[Import, Query()]) -> Model:
+    """From a JSON or safetensors export, or from plain coefficients by name."""
+    content = await request.body()
+
+    def add() -> Model:
+        models.check_name(named.name)
+        model = portable.read_model(content)
+        spec = model.written_spec.model_copy(
+            update={"model": model.written_spec.model.model_copy(update={"loss": model.loss})}
+        )
+        with store.filling("model") as folder:
+            model.save(store.blobs, folder)
+            with store.database.writing() as connection:
+                id = models.insert(
+                    connection, name=named.name, folder=folder, spec=spec.model_dump(), metrics={}, **model.fields()
+                )
+                if named.name:
+                    models.promote(connection, named.name, id)
+        return models.get(store, id)
+
+    return await run_in_threadpool(add)
+
+
+@router.get("/datasets/{id}/download", response_class=Response, responses=_FILE)
+def download_dataset(store: Stored, id: str, wanted: Annotated[Download, Query()]) -> Response:
+    """The table as it was read. In CSV, text that a spreadsheet would run as a formula gets an apostrophe."""
+    dataset = Dataset.model_validate(row := datasets.row(store, id))
+    if dataset.status != "ready":
+        raise Conflict("dataset_not_ready", f"Dataset {id} is {dataset.status}.")
+    chunks = tabular.download(Table.model_validate(row), dataset.columns, store.blobs, wanted.format)
+    return StreamingResponse(
+        chunks, media_type="text/csv" if wanted.format == "csv" else _BINARY, headers=_attachment(id, wanted.format)
+    )

@@ -1,0 +1,59 @@
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from thalweg.api.common import Stored, WaitingQuery, wait_for
+from thalweg.api.submission import rows_of
+from thalweg.shared.data.model import load_model
+from thalweg.shared.data.plan import check_table
+from thalweg.shared.data.predicting import predict_inline
+from thalweg.shared.data.sources import inline_batch
+from thalweg.shared.errors import Invalid
+from thalweg.shared.spec.dataset import Dataset
+from thalweg.shared.spec.model import BatchRequest, EvaluateRequest, Evaluation, Predictions, PredictRequest
+from thalweg.shared.store import datasets, evaluations, models
+
+router = APIRouter(prefix="/v1", tags=["predictions"])
+_EVALUATE_SECONDS = 60
+
+
+@router.post("/models/{id}/predict")
+def predict(store: Stored, id: str, rows: PredictRequest) -> Predictions:
+    """Columns are matched by name, and others are ignored."""
+    return predict_inline(load_model(store, id), inline_batch(rows.data))
+
+
+@router.post("/models/{id}/predictions", status_code=202)
+def predict_dataset(store: Stored, id: str, batch: BatchRequest) -> Dataset:
+    """A new dataset that the workers fill, in the input's row order."""
+    id = models.row(store, id)["id"]
+    with rows_of(store, batch.dataset, None) as rows:
+        if rows.profile:
+            check_table(load_model(store, id).encoding, *rows.profile, None, batch.keep)
+        return datasets.create_predictions(store, id, batch)
+
+
+@router.post("/models/{id}/evaluate", responses={202: {"model": Evaluation, "description": "Still running"}})
+async def evaluate(request: Request, response: Response, store: Stored, id: str, asked: EvaluateRequest) -> Evaluation:
+    """Waits a minute for the metrics. After that, ask for the evaluation by its id."""
+
+    def submit() -> str:
+        pinned = models.row(store, id)["id"]
+        if (model := load_model(store, pinned)).map:
+            raise Invalid("no_metrics", "A t-SNE map predicts no target, so it cannot be evaluated.")
+        with rows_of(store, asked.dataset, asked.data, expires_in=1) as rows:
+            if rows.profile:
+                check_table(model.encoding, *rows.profile, model.loss)
+            return evaluations.submit(store, pinned, rows.add)
+
+    started = await run_in_threadpool(submit)
+    found = await wait_for(request, lambda: evaluations.get(store, started), lambda it: it.ended, _EVALUATE_SECONDS)
+    if found.error:
+        raise Invalid(found.error.code, found.error.message)
+    response.status_code = 200 if found.ended else 202
+    return found
+
+
+@router.get("/evaluations/{id}")
+async def get_evaluation(request: Request, store: Stored, id: str, waiting: WaitingQuery) -> Evaluation:
+    """Kept for a day."""
+    return await wait_for(request, lambda: evaluations.get(store, id), lambda it: it.ended, waiting.wait)

@@ -1,0 +1,35 @@
+from fastapi import APIRouter, Request
+
+from thalweg.api import submission
+from thalweg.api.common import PagingQuery, Stored, WaitingQuery, wait_for
+from thalweg.shared.spec.base import Page
+from thalweg.shared.spec.sweep import Sweep, SweepRequest
+from thalweg.shared.store import sweeps
+
+router = APIRouter(prefix="/v1/sweeps", tags=["sweeps"])
+
+
+@router.post("", status_code=202)
+def submit_sweep(store: Stored, sweep: SweepRequest) -> Sweep:
+    return submission.submit_sweep(store, sweep)
+
+
+@router.get("")
+def list_sweeps(store: Stored, paging: PagingQuery) -> Page[Sweep]:
+    return sweeps.page(store, paging.cursor, paging.limit)
+
+
+@router.get("/{id}")
+async def get_sweep(request: Request, store: Stored, id: str, waiting: WaitingQuery) -> Sweep:
+    return await wait_for(request, lambda: sweeps.get(store, id), lambda sweep: sweep.ended, waiting.wait)
+
+
+@router.post("/{id}/cancel")
+def cancel_sweep(store: Stored, id: str) -> Sweep:
+    return sweeps.cancel(store, id)
+
+
+@router.delete("/{id}", status_code=204)
+def delete_sweep(store: Stored, id: str) -> None:
+    """Its jobs and their models stay."""
+    sweeps.delete(store, id)

@@ -1,0 +1,169 @@
+"""From a job's plan and the statistics of its rows to its encoding."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from thalweg.shared.data import cells
+from thalweg.shared.data.encoding import INTERCEPT, Bag, Category, Encoding, Feature, Number, places_among
+from thalweg.shared.data.model import FittedModel
+from thalweg.shared.data.plan import MOST_NUMBERS, Plan
+from thalweg.shared.data.survey import Counts, Moments, Survey
+from thalweg.shared.data.targets import MOST_CLASSES, as_written, distinct_classes, one_class
+from thalweg.shared.data.terms import Factor, Response, Target, Term
+from thalweg.shared.errors import Invalid
+from thalweg.shared.records import Array
+
+Surveyor = Callable[[Response, list[Term]], Survey]
+_CLASSES = "\0classes"  # the target, surveyed as if it were a feature
+
+
+def encode(plan: Plan, parent: FittedModel | None, survey_of: Surveyor) -> tuple[Encoding, Survey]:
+    """A child keeps its parent's fill values and levels, so that it starts as the same function."""
+    response, terms = plan.response, plan.terms
+    if plan.loss == "softmax":
+        response = _with_classes(plan, survey_of)
+    survey = survey_of(response, terms + [_class_term(response)] * response.target.is_multiclass)
+    _check_target(plan, survey.target)
+    inherited = {feature.name: feature for feature in parent.encoding.features} if parent else {}
+    features = [_feature(plan, term, survey, inherited) for term in terms]
+    if plan.spec.interactions:
+        products = list(_products(plan, survey_of(response, plan.factors), inherited, parent))
+        more = survey_of(response, products)
+        features += [_feature(plan, term, more, inherited) for term in products]
+        survey = survey.but(numbers=survey.numbers | more.numbers)
+    encoding = Encoding(response=response, features=features)
+    _check_names(encoding)
+    return encoding, survey
+
+
+def _class_term(response: Response) -> Term:
+    return Term(name=_CLASSES, kind="category", column=response.target.name or "")
+
+
+def _with_classes(plan: Plan, survey_of: Surveyor) -> Response:
+    response, name = plan.response, str(plan.response.target.name)
+    anything = response.but(target=Target(name=name, positive=[], missing=response.target.missing))
+    labels = survey_of(anything, [_class_term(response)]).counts[_CLASSES].keys
+    classes = distinct_classes(cells.sorted_labels({str(label) for label in labels}), set())
+    if len(classes) > MOST_CLASSES:
+        raise Invalid(
+            "too_many_classes", f"The target {name!r} has {len(classes):,} classes; the limit is {MOST_CLASSES:,}."
+        )
+    if len(classes) == 1:
+        raise one_class(name, classes[0])
+    return response.but(target=response.target.but(classes=as_written(classes, plan.target_is_number)))
+
+
+def class_shares(encoding: Encoding, survey: Survey) -> Array:
+    """By weight. For a target that is a number, its mean."""
+    target = encoding.response.target
+    if not target.is_multiclass:
+        return np.array([survey.target.mean])
+    found = survey.counts[_CLASSES]
+    return np.bincount(target.values(found.arrow_keys).astype(np.intp), found.sums[:, 0]) / survey.target.weight
+
+
+def _check_target(plan: Plan, target: Moments) -> None:
+    name = plan.response.target.name
+    if target.count < (2 if name is None else 1):
+        raise Invalid(
+            "no_target_values", "No rows are left to fit: too few have a target and a weight, and are not held out."
+        )
+    if plan.traits.target == "two classes" and not 0 < target.mean < 1:
+        which = "every" if target.events else "no"
+        raise Invalid("one_class", f"The target {name!r} is the event in {which} training row; it needs two classes.")
+    if plan.traits.link == "log" and not target.events:
+        raise Invalid("one_class", f"The target {name!r} is 0 in every training row.")
+
+
+def _feature(plan: Plan, term: Term, survey: Survey, inherited: dict[str, Feature]) -> Feature:
+    before = inherited.get(term.name)
+    if term.kind == "category":
+        return _category(term, survey.counts[term.name], survey.target.weight, before)
+    if term.kind in ("text", "sparse"):
+        return _bag(term, survey.counts[term.name], survey.target.weight, before)
+    number = _number(term, survey.numbers[term.name], survey.target, before)
+    spec = plan.spec
+    # A linear model's `auto` is the same in any coordinates, so it always gets the ones that round best.
+    scaled = spec.model.standardize or (spec.optimizer.name == "auto" and spec.model.type == "linear")
+    centred = (scaled or spec.model.type == "tsne") and spec.model.intercept and INTERCEPT not in spec.freeze
+    if spec.model.type == "tsne" and isinstance(before, Number):  # distances mean what they did in the parent's map
+        return number.but(centre=before.centre, scale=before.scale)
+    scale = (number.spreads[0] or abs(number.means[0]) or 1.0) if scaled else 1.0
+    return number.but(centre=float(number.means[0]) if centred else 0.0, scale=float(scale))
+
+
+def _number(term: Term, moments: Moments, rows: Moments, before: Feature | None) -> Number:
+    if moments.count and moments.is_constant:
+        moments = moments.but(mean=min(moments.lows), squares=0.0)  # exactly, without the sum's rounding
+    fill = before.fill if isinstance(before, Number) else moments.mean
+    absent = max(1 - moments.weight / rows.weight, 0) if moments.count < rows.count else 0.0
+    filled = moments.merged(Moments(weight=absent * rows.weight, mean=fill))
+    width = max(1 + (0 < moments.count < rows.count), before.width if isinstance(before, Number) else 0)
+    spreads = np.sqrt([filled.squares / rows.weight, absent * (1 - absent)])
+    return Number(term=term, fill=fill, means=np.array([filled.mean, absent])[:width], spreads=spreads[:width])
+
+
+def _category(term: Term, found: Counts, weight: float, before: Feature | None) -> Category:
+    shares = dict(zip(found.keys, (found.sums[:, 0] / weight).tolist(), strict=True))
+    kept = before.levels if isinstance(before, Category) and before.term == term else []
+    levels = term.in_order({*shares, *kept})
+    means = np.minimum([shares.get(level, 0.0) for level in levels], 1)
+    return Category(term=term, levels=levels, means=means, spreads=np.sqrt(means * (1 - means)))
+
+
+def _bag(term: Term, found: Counts, weight: float, before: Feature | None) -> Bag:
+    keys, sums = found.arrow_keys, found.sums
+    if isinstance(before, Bag) and before.term == term:
+        absent = before.keys.filter(places_among(before.keys, keys) < 0)
+        keys, sums = pa.concat_arrays([keys, absent]), np.pad(sums, ((0, len(absent)), (0, 0)))
+    order = pc.sort_indices(keys).to_numpy() if term.kind == "text" else np.argsort(keys.to_numpy())
+    means, squares = sums.T[1:, order] / weight
+    vocabulary = keys.take(order).to_pylist() if term.kind == "text" else keys.to_numpy()[order]
+    return Bag(term=term, vocabulary=vocabulary, means=means, spreads=np.sqrt(np.maximum(squares - means**2, 0)))
+
+
+def _products(plan: Plan, survey: Survey, inherited: dict[str, Feature], parent: FittedModel | None) -> Iterator[Term]:
+    """Each interaction as numbers, one for each combination of levels."""
+    sides = {term.name: _feature(plan, term, survey, inherited) for term in plan.factors}
+    references = (parent.reference if parent else {}) | plan.spec.reference
+    present = {frozenset([term.name]) for term in plan.terms} | set(map(frozenset, plan.spec.interactions))
+    room = MOST_NUMBERS - len(plan.terms)
+    for names in {frozenset(names): names for names in plan.spec.interactions}.values():
+        choices = []
+        for side in (sides[name] for name in names):
+            if isinstance(side, Category):
+                # As in R, a reference level is left out where the model has the rest of the interaction.
+                reference = cells.label_of(references[side.name]) if side.name in references else side.levels[0]
+                levels = [
+                    level
+                    for level in side.levels
+                    if level != reference or frozenset(names) - {side.name} not in present
+                ]
+                choices.append([(side.term.level_name(level), Factor(term=side.term, level=level)) for level in levels])
+            elif isinstance(side, Number):
+                choices.append([(side.name, Factor(term=side.term, fill=side.fill))])
+        if (room := room - math.prod(map(len, choices))) < 0:
+            raise Invalid("too_many_features", f"The interactions make more than {MOST_NUMBERS:,} numeric features.")
+        for combination in itertools.product(*choices):
+            yield Term(
+                name=":".join(name for name, _ in combination),
+                kind="number",
+                factors=[factor for _, factor in combination],
+            )
+
+
+def _check_names(encoding: Encoding) -> None:
+    narrow = (feature for feature in encoding.features if not isinstance(feature, Bag))
+    names = Counter([INTERCEPT, *(name for feature in narrow for name in feature.coefficients)])
+    names.update(name for name, count in Counter(feature.name for feature in encoding.features).items() if count > 1)
+    if names.total() > len(names) or len(encoding.spans) < len(encoding.features):
+        raise Invalid(
+            "name_clash", f"Two coefficients would both be named {names.most_common(1)[0][0]!r}. Rename a column."
+        )

@@ -1,0 +1,1 @@
+"""Models and tables in the forms that other programs read and write."""

@@ -1,0 +1,134 @@
+"""One job, and values to try in it."""
+
+import copy
+import itertools
+import math
+import random
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from thalweg.shared.errors import Invalid
+from thalweg.shared.spec.base import Name, Notice, Request
+from thalweg.shared.spec.explaining import explain
+from thalweg.shared.spec.job import JobRequest, JobSpec
+
+Values = dict[str, Any]
+Choices = Annotated[list[Any], Field(min_length=1)]
+HIGHER_IS_BETTER = ("accuracy", "auc", "r2")
+_FIXED = ("dataset", "data", "target", "validation", "name", "promote")
+_SHAPE_THE_LOSS = {
+    "model.loss",
+    "model.delta",
+    "model.quantile",
+    "model.power",
+    "model.class_weight",
+    "weight",
+    "positive",
+}
+
+
+class Range(Request):
+    low: float
+    high: float
+    log: bool = Field(False, description="Draw evenly on a logarithmic scale.")
+    whole: bool = False
+
+    @model_validator(mode="after")
+    def _must_rise(self) -> Self:
+        if not (0 if self.log else -1e100) < self.low <= self.high < 1e100:
+            raise ValueError("`low` must not be above `high`, and with `log` must be above 0")
+        return self
+
+    def draw(self, source: random.Random) -> float:
+        share = source.random()
+        value = self.low * (self.high / self.low) ** share if self.log else self.low + share * (self.high - self.low)
+        return round(value) if self.whole else value
+
+
+class SweepRequest(Request):
+    job: JobRequest
+    grid: dict[Name, Choices] = Field({}, description="Values by path, such as `model.l2`. Every combination is tried.")
+    random: dict[Name, Range | Choices] = Field({}, description="Drawn `trials` times, by the job's seed.")
+    trials: int = Field(10, ge=1)
+    folds: int | None = Field(None, ge=2, le=20, description="Null: the job's `validation`, or a fifth held out.")
+    metric: Literal["loss", "rmse", "mae", "r2", "accuracy", "auc"] = "loss"
+    prune: bool = Field(True, description="Stop the worse half of iterative trials, twice, at fixed epochs.")
+
+    @model_validator(mode="after")
+    def _must_be_comparable(self) -> Self:
+        paths = [*self.grid, *self.random]
+        if not paths:
+            raise ValueError("give values to try in `grid` or `random`")
+        if fixed := [path for path in paths if path.partition(".")[0] in _FIXED]:
+            raise ValueError(f"`{fixed[0]}` is the same for all trials")
+        if self.metric == "loss" and _SHAPE_THE_LOSS & set(paths):
+            raise ValueError("trials with different losses cannot be compared by loss; set `metric`")
+        if self.folds and (self.job.validation or self.job.model.type == "tsne"):
+            raise ValueError("`folds` goes with neither `validation` nor t-SNE")
+        return self
+
+    @property
+    def size(self) -> int:
+        """In jobs."""
+        return math.prod(map(len, self.grid.values())) * (self.trials if self.random else 1) * (self.folds or 1)
+
+    def values(self) -> list[Values]:
+        source = random.Random(self.job.seed)
+        draws = [
+            {
+                path: kind.draw(source) if isinstance(kind, Range) else source.choice(kind)
+                for path, kind in self.random.items()
+            }
+            for _ in range(self.trials if self.random else 1)
+        ]
+        return [
+            dict(zip(self.grid, point, strict=True)) | drawn
+            for point in itertools.product(*self.grid.values())
+            for drawn in draws
+        ]
+
+
+def with_values(job: Values, values: Values, kind: type[JobSpec] = JobSpec) -> JobSpec:
+    fields = copy.deepcopy(job)
+    for path, value in values.items():
+        *sections, last = path.split(".")
+        holder = fields
+        for section in sections:
+            if not isinstance(holder.get(section), dict):
+                holder[section] = {}
+            holder = holder[section]
+        holder[last] = value
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise Invalid("invalid_request", explain(error.errors(), fields)) from None
+
+
+class Trial(BaseModel):
+    values: Values
+    jobs: list[str] = Field(description="One for each fold.")
+    status: Literal["running", "succeeded", "pruned", "failed"] = "running"
+    score: float | None = None
+
+
+class Best(Trial):
+    job: str = Field(description="A linear model, or one chosen by folds, is fitted again on all rows.")
+    model: str | None = None
+
+
+class Sweep(BaseModel):
+    id: str
+    name: str | None
+    status: Literal["running", "succeeded", "failed", "cancelled"]
+    metric: str
+    trials: list[Trial] = Field(description="Best first, once the sweep has ended.")
+    best: Best | None
+    error: Notice | None
+    created_at: datetime
+    finished_at: datetime | None
+
+    @property
+    def ended(self) -> bool:
+        return self.status != "running"

@@ -1,0 +1,24 @@
+"""A model's metrics on a dataset, while workers compute them and for a day after."""
+
+import sqlalchemy as sa
+
+from thalweg.shared.spec.model import Evaluation
+from thalweg.shared.store import tasks
+from thalweg.shared.store.database import new_id, row_of
+from thalweg.shared.store.datasets import Adding
+from thalweg.shared.store.stores import Store
+from thalweg.shared.store.tables import evaluations
+
+
+def submit(store: Store, model: str, dataset: Adding) -> str:
+    id = new_id("evaluation")
+    with store.database.writing() as connection:
+        connection.execute(sa.insert(evaluations).values(id=id, model=model, status="running"))
+        tasks.add(connection, "evaluate", id, [dataset(connection)], model)
+    store.queue.wake()
+    return id
+
+
+def get(store: Store, id: str) -> Evaluation:
+    with store.database.reading() as connection:
+        return Evaluation.model_validate(row_of(connection, evaluations, id))

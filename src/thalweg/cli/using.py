@@ -1,0 +1,92 @@
+"""Commands that use a stored model."""
+
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from thalweg.cli.options import AsJson, Home, Table, connect, locate
+from thalweg.cli.output import print_metrics, printable
+
+app = typer.Typer()
+ModelName = Annotated[str, Argument(metavar="MODEL", help="An id or a name.")]
+Output = Annotated[Path | None, Option("--output", "-o", dir_okay=False, show_default="standard output")]
+
+
+@app.command()
+def predict(
+    model: ModelName,
+    file: Table,
+    output: Output = None,
+    keep: Annotated[list[str] | None, Option(metavar="COLUMN", help="Pass this column through.")] = None,
+    home: Home = None,
+) -> None:
+    """Predict each row of a table, into CSV or Parquet."""
+    path = locate(file)
+    with connect(home) as client:
+
+        def save(to: Path) -> None:
+            for warning in client.predict(
+                client.model(model), path or client.dataset(file), keep=keep or [], to=to
+            ).warnings:
+                print(f"Warning: {printable(warning.message)}", file=sys.stderr)
+
+        _write(output, save)
+
+
+@app.command()
+def evaluate(model: ModelName, file: Table, as_json: AsJson = False, home: Home = None) -> None:
+    """Score a model on a table that has its target."""
+    path = locate(file)
+    with connect(home) as client:
+        metrics = client.evaluate(client.model(model), path or client.dataset(file))
+    if as_json:
+        print(json.dumps(metrics, indent=2))
+    else:
+        print_metrics({f"{metrics['rows']:,} rows ({metrics['rows_left_out']:,} left out)": metrics})
+
+
+@app.command()
+def export(
+    model: ModelName,
+    output: Output = None,
+    format: Annotated[
+        str | None, Option(help="json, safetensors, onnx, sql or csv.", show_default="as the output ends")
+    ] = None,
+    home: Home = None,
+) -> None:
+    """Save a model, with its encoding, for use elsewhere."""
+    with connect(home) as client:
+        _write(output, lambda to: client.model(model).export(to, format or (None if output else "json")))
+
+
+@app.command("import")
+def import_(
+    file: Annotated[Path, Argument(exists=True, dir_okay=False)], name: str | None = None, home: Home = None
+) -> None:
+    """Store a model from a JSON or safetensors export, or from coefficients by name."""
+    with connect(home) as client:
+        print(client.import_model(file, name).id)
+
+
+@app.command()
+def promote(model: ModelName, name: str, home: Home = None) -> None:
+    """Make a name mean a model, to promote it or to roll back."""
+    with connect(home) as client:
+        client.model(model).promote(name)
+
+
+def _write(output: Path | None, save: Callable[[Path], None]) -> None:
+    if output and not output.parent.is_dir():
+        raise typer.BadParameter(f"There is no folder {str(output.parent)!r}.", param_hint="--output")
+    with tempfile.TemporaryDirectory() as folder:
+        save(output or Path(folder, "output"))
+        if not output:
+            with Path(folder, "output").open("rb") as file:
+                shutil.copyfileobj(file, sys.stdout.buffer)

@@ -1,0 +1,100 @@
+"""Estimators for scikit-learn's pipelines and cross-validation, fitted by the service."""
+
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from thalweg.client import Client, Model, tables
+from thalweg.shared.spec.losses import LOSSES
+
+_TARGET, _WEIGHT = "(target)", "(weight)"
+
+
+@cache
+def _client(url: str | None) -> Client:
+    """One for the process, so that an embedded service outlasts each fit, and estimators can be copied."""
+    return Client(url)
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        loss: str = "auto",
+        *,
+        l2: float | str = "auto",
+        l1: float = 0.0,
+        hidden: list[int] | None = None,
+        warm_start: str | None = None,
+        job: dict[str, Any] | None = None,
+        url: str | None = None,
+    ) -> None:
+        """`hidden` makes it a network. `warm_start` is a model's id or name. `job` holds any other field of a job."""
+        self.loss, self.l2, self.l1, self.hidden = loss, l2, l1, hidden
+        self.warm_start, self.job, self.url = warm_start, job, url
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = tags.input_tags.categorical = True
+        return tags
+
+    def _fit(self, x: Any, y: Any, weight: Any, loss: str) -> Self:
+        client, fields = _client(self.url), dict(self.job or {})
+        network = {"type": "mlp", "hidden": list(self.hidden)} if self.hidden else {}
+        fields["model"] = {"loss": loss, "l2": self.l2, "l1": self.l1, **network, **fields.get("model", {})}
+        table = tables.as_arrow(x)
+        if hasattr(x, "columns"):
+            self.feature_names_in_ = np.array(x.columns, object)
+        fields.setdefault("features", table.column_names)  # all of them: to a pipeline, no column is a key
+        table = tables.with_column(table, _TARGET, y)
+        if weight is not None:
+            table, fields["weight"] = tables.with_column(table, _WEIGHT, weight), _WEIGHT
+        dataset = client.upload(table)
+        try:
+            self.model_id_ = client.fit(
+                dataset, target=_TARGET, warm_start=self.warm_start, progress=False, **fields
+            ).id
+        finally:
+            client.delete_dataset(dataset.id)
+        self.n_features_in_ = x.shape[1] if hasattr(x, "shape") else len(x[0])
+        return self
+
+    @property
+    def model_(self) -> Model:
+        check_is_fitted(self, "model_id_")
+        return _client(self.url).model(self.model_id_)
+
+    def _predict(self, x: Any) -> Any:
+        return self.model_.predict(x if hasattr(x, "shape") else np.asarray(x))
+
+
+class ThalwegRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        x = X if hasattr(X, "shape") else np.asarray(X)
+        return self._fit(
+            x, np.asarray(y, float).ravel(), sample_weight, "squared" if self.loss == "auto" else self.loss
+        )
+
+    def predict(self, X: Any) -> np.ndarray:
+        return np.array(self._predict(X).predictions)
+
+
+class ThalwegClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self.classes_, places = np.unique(np.asarray(y).ravel(), return_inverse=True)
+        automatic = "logistic" if len(self.classes_) == 2 else "softmax"
+        x = X if hasattr(X, "shape") else np.asarray(X)
+        return self._fit(x, places, sample_weight, automatic if self.loss == "auto" else self.loss)
+
+    def predict(self, X: Any) -> np.ndarray:
+        places = np.array(self._predict(X).predictions, int)
+        return np.asarray(self.classes_[places])
+
+    @available_if(lambda self: self.loss not in LOSSES or LOSSES[self.loss].link != "sign")  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> np.ndarray:
+        found = self._predict(X)
+        none = np.zeros(len(found.predictions))  # for a class whose rows all have a weight of 0
+        return np.column_stack([found.probabilities.get(str(place), none) for place in range(len(self.classes_))])

@@ -1,0 +1,66 @@
+"""The task that predicts a whole dataset, into a new one with its rows in the same order."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+
+from thalweg.shared.data.cells import label_of
+from thalweg.shared.data.model import FittedModel, load_model
+from thalweg.shared.data.plan import check_table, columns_of
+from thalweg.shared.data.predicting import Predicted, predict, unseen_warnings
+from thalweg.shared.data.sources import MadeSource, column_names
+from thalweg.shared.data.table import ingest
+from thalweg.shared.errors import Invalid
+from thalweg.shared.store import datasets, tasks
+from thalweg.worker.crew import Crew
+from thalweg.worker.materials import Materials
+
+
+def predict_dataset(crew: Crew) -> None:
+    store, claim, threads = crew.store, crew.lease.claim, crew.threads.count
+    model, source = load_model(store, str(claim.model)), Materials.of(crew, claim.dataset)
+    keep, unseen = datasets.row(store, claim.subject)["made_from"]["keep"], Counter[str]()
+    check_table(model.encoding, *columns_of(source.dataset), None, keep)
+    table, first = source.table, source.dataset.columns[0].name
+
+    def of_part(part: int) -> tuple[pa.RecordBatch, Counter[str]]:
+        columns = table.read(store.blobs, part, [first, *keep, *model.encoding.reads])
+        try:
+            predicted = predict(model, columns, len(columns[first]))
+        except Invalid as error:
+            raise Invalid(error.code, f"In part {part + 1} of {table.parts} of the table: {error.message}") from None
+        made = _columns_of(model, predicted)
+        return pa.record_batch(
+            [*(columns[name] for name in keep), *made.values()], column_names([*keep, *made])
+        ), predicted.unseen
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        unseen.clear()
+        parts = iter(range(table.parts))
+        with ThreadPoolExecutor(threads) as pool:
+            while some := list(itertools.islice(parts, 2 * threads)):
+                for batch, counts in pool.map(of_part, some):
+                    unseen.update(counts)
+                    yield batch
+
+    with store.filling("table", claim.id) as folder:
+        made = ingest(lambda: [MadeSource(batches)], store.blobs, folder, threads, crew.lease.check)
+        made.warnings.extend(unseen_warnings(unseen))
+        with tasks.fenced(store, claim) as connection:
+            tasks.end(connection, "predict", claim.subject, "ready", **made.fields())
+
+
+def _columns_of(model: FittedModel, predicted: Predicted) -> dict[str, pa.Array]:
+    if model.map:
+        return {"x": pa.array(predicted.values[:, 0]), "y": pa.array(predicted.values[:, 1])}
+    values = pa.array(predicted.values)
+    if model.classes:
+        are_numbers = all(type(label) in (int, float) for label in model.classes)
+        labels = pa.array(model.classes if are_numbers else map(label_of, model.classes))
+        values = labels.take(values) if are_numbers else pa.DictionaryArray.from_arrays(values, labels)
+    return {"prediction": values} | {
+        f"probability={label}": pa.array(chance) for label, chance in (predicted.probabilities or {}).items()
+    }

@@ -1,0 +1,169 @@
+"""Fitting a linear model or a network."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from thalweg.shared.data import results
+from thalweg.shared.data.encoder import class_shares
+from thalweg.shared.data.formulation import Formulation, Ingredients
+from thalweg.shared.data.start import transfer_of
+from thalweg.shared.learn.auto import Auto
+from thalweg.shared.learn.constant import best_constant
+from thalweg.shared.learn.descent import Descent, Position
+from thalweg.shared.learn.inference import dependent_inputs
+from thalweg.shared.learn.metrics import metrics_of
+from thalweg.shared.learn.network import Form
+from thalweg.shared.learn.objective import Objective
+from thalweg.shared.learn.pull import best_pull
+from thalweg.shared.learn.rounds import Score, Sums
+from thalweg.shared.learn.state import Rule
+from thalweg.shared.learn.textbook import Textbook
+from thalweg.shared.records import Array
+from thalweg.shared.spec.base import Notice
+from thalweg.shared.spec.progress import Metrics
+from thalweg.worker.materials import Materials
+from thalweg.worker.scoring import HeldOut
+from thalweg.worker.training import Outcome
+
+_MOST_PARAMETERS_IN_HISTORY = 16
+
+
+class Supervised:
+    def __init__(self, ingredients: Ingredients, materials: Materials, separated: bool) -> None:
+        self.ingredients, self.form = ingredients, ingredients.form
+        plan, encoding, target = ingredients.plan, ingredients.encoding, ingredients.survey.target
+        self.mean_weight = target.weight / target.count
+        means, class_weights = class_shares(encoding, ingredients.survey), None
+        if plan.spec.model.class_weight:
+            shares = means if len(means) > 1 else np.array([1 - means[0], means[0]])
+            class_weights, means = 1 / (len(shares) * shares), np.full(len(means), 1 / len(shares))
+        self.shards = materials.shards(
+            encoding, ingredients.layout, (np.ones(1) if class_weights is None else class_weights) / self.mean_weight
+        )
+        self.held_out = None
+        if plan.validation:
+            held = (
+                Materials.of(materials.crew, plan.validation.dataset)
+                if plan.validation.dataset
+                else replace(materials, split=plan.split(inside=True))
+            )
+            self.held_out = HeldOut(held, encoding, plan.loss, class_weights)
+        constant = best_constant(self.form, self.shards, means, ingredients.spread, encoding.response.has_offset)
+        pull = self._asked_pull()
+        self.formulation = formulation = Formulation(ingredients, constant, separated, is_pulled=pull != 0)
+        if pull is None:
+            pull = best_pull(formulation.problem, self.shards)
+        self.problem = formulation.problem(pull)
+        if not self.form.hidden and len(dependent := dependent_inputs(Objective(self.problem, self.shards))):
+            formulation.hold_dependent(dependent.tolist())
+            self.problem = formulation.problem(pull)
+        self.descent = Descent(self._rule(), partial(self.held_out.loss, self.form) if self.held_out else None)
+        self.spec, self.warnings, self.transfer = results.resolved_spec(formulation, pull), formulation.warnings, None
+        if ingredients.parent and plan.spec.warm_start:
+            start = formulation.start
+            self.transfer = transfer_of(
+                plan.spec.warm_start.model,
+                ingredients.parent,
+                encoding,
+                start.sources,
+                formulation.shown,
+                start.head,
+                list(start.absent),
+            )
+
+    def _asked_pull(self) -> float | None:
+        """None where the rows are to choose it."""
+        parent, asked = self.ingredients.parent, self.ingredients.plan.spec.warm_start
+        if not (parent and asked):
+            return 0.0
+        if asked.pull not in ("auto", None):
+            return float(asked.pull)
+        is_transfer = 2 * self.ingredients.survey.target.count < parent.rows
+        # A network is kept near its parent by stopping early.
+        return None if (asked.pull == "auto" or is_transfer) and not self.form.hidden else 0.0
+
+    def _rule(self) -> Rule[Any]:
+        spec, objective = self.ingredients.plan.spec, Objective(self.problem, self.shards)
+        if spec.optimizer.name == "auto" and not self.form.hidden:
+            return Auto(objective, spec.stop)
+        rule = Textbook(objective, spec)
+        if self.form.hidden and self.held_out and not spec.stop.patience:
+            rule.limits = rule.limits.model_copy(update={"patience": max((rule.limits.max_epochs or 0) / 3, 10)})
+        return rule
+
+    def _runs_away(self, position: Position) -> bool:
+        problem, state = self.problem, position.state
+        if not (state.runs_away or state.at.separates) or self.form.loss.link == "sign":
+            return False
+        return bool((problem.free & (problem.l2 == 0) & (problem.l1 == 0))[self.form.outputs :].any())
+
+    def needs_a_ridge(self, position: Position) -> bool:
+        spec, formulation = self.ingredients.plan.spec, self.formulation
+        is_open = (
+            spec.model.l2 == "auto" and spec.optimizer.name == "auto" and not (spec.model.l1 or formulation.is_pulled)
+        )
+        return is_open and self._runs_away(position)
+
+    def named(self, parameters: Array) -> dict[str, float] | None:
+        shown = self.formulation.shown
+        if not self.form.is_plain or np.count_nonzero(shown) > _MOST_PARAMETERS_IN_HISTORY:
+            return None
+        (layer,) = results.layers_of(self.formulation, self.problem, parameters)
+        return {self.ingredients.encoding.names[place]: float(layer[place, 0]) for place in np.flatnonzero(shown)}
+
+    def finish(self, position: Position, stop_reason: str) -> Outcome:
+        warnings = self.warnings + self.descent.rule.review(position.state, stop_reason)
+        if self._runs_away(position):
+            message = "The classes separate, so some coefficients grow without end. Give `model.l2` a positive value."
+            warnings.append(Notice(code="separation", message=message))
+        parameters = position.state.at.parameters
+        if position.best and (self.form.hidden or self.descent.limits.patience):
+            parameters = position.best.parameters
+        sums = self.shards.ask(Score(form=self.form, parameters=parameters))
+        metrics = self._metrics(parameters, sums)
+        if "validation" in metrics and _overfits(metrics, metrics["validation"]):
+            losses = (
+                f"{metrics['loss']:.3g} on the training rows, but {metrics['validation']['loss']:.3g} on the others"
+            )
+            warnings.append(
+                Notice(code="overfitting", message=f"The loss is {losses}. Raise `model.l2`, or use fewer features.")
+            )
+        model = results.model_of(self.formulation, self.problem, parameters)
+        if stop_reason == "converged" and not self._runs_away(position):
+            pearson = float(sums["errors"][2]) if "errors" in sums else 0.0
+            model = model.but(
+                uncertainty=results.uncertainty_of(
+                    self.formulation, Objective(self.problem, self.shards), parameters, pearson
+                )
+            )
+        return Outcome(model, metrics, warnings)
+
+    def _metrics(self, parameters: Array, sums: Sums) -> Metrics:
+        target = self.ingredients.survey.target
+        beside: dict[str, tuple[Form, Array]] = {"constant": (self.form.constant(), self.problem.constant.margins)}
+        if self.transfer and self.transfer.head == "carried" and not self.spec.init:
+            beside["parent"] = self.form, self.problem.start
+        metrics = {"rows": target.count, **metrics_of(self.form, sums, target.variance, self.mean_weight)}
+        for name, (form, other) in beside.items():
+            metrics[name] = metrics_of(
+                form, self.shards.ask(Score(form=form, parameters=other)), target.variance, self.mean_weight
+            )
+        if rows := self.held_out:
+            others = {name: rows.metrics(*model) for name, model in beside.items()}
+            metrics["validation"] = {"rows": rows.target.count, **rows.metrics(self.form, parameters), **others}
+        return metrics
+
+
+def _overfits(training: Metrics, validation: Metrics) -> bool:
+    """Over half of what the model gains on the constant one does not carry over to new rows."""
+    if validation["rows"] < 20 or not all("loss" in part for part in (validation, validation["constant"])):
+        return False
+    gained, kept = training["constant"]["loss"] - training["loss"], validation["constant"]["loss"] - validation["loss"]
+    return bool(
+        kept < gained / 2
+        and validation["loss"] > 1.25 * training["loss"]
+        and gained > 0.2 * training["constant"]["loss"]
+    )
