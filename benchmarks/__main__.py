@@ -5,7 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-SPEED = ["speed.small", "speed.dense", "speed.flights"]
+SPEED = [f"linear.{name}" for name in ("small", "dense", "flights", "sparse", "text", "glms", "softmax")]
+SPEED += ["nonlinear.network", "nonlinear.tsne", "reuse.refits", "reuse.predictions"]
 
 for name in sys.argv[1:] or SPEED:
     module, _, function = name.partition(".")

@@ -28,9 +28,7 @@ def chaos(folder):
     with PostgreSQL() as postgresql, S3(folder) as s3, Cluster(folder, postgresql, s3, **faults.SETTINGS) as cluster:
         run = faults.Chaos(cluster, seed=2)
         seconds, jobs = timed(lambda: run.run(least_faults=200, least_jobs=100))
-    print(
-        f"{jobs} jobs ended as if undisturbed through {run.faults.total()} faults in {seconds:.0f} s"
-    )
+    print(f"{jobs} jobs ended as if undisturbed through {run.faults.total()} faults in {seconds:.0f} s")
     print(dict(run.faults))
 
 
@@ -92,7 +90,7 @@ def scaling(folder):
             a_round = 1000 / job["stop"]["max_steps"]
             print(
                 f"{name}: one worker {one:.1f} s, two {two:.1f} s: {one / two:.2f}x (goal 1.7x); "
- f"a round {one * a_round:.1f} ms and {two * a_round:.1f} ms"
+                f"a round {one * a_round:.1f} ms and {two * a_round:.1f} ms"
             )
         with redis.Redis.from_url(cluster.redis.url) as server:
             for parameters in (101, 100_011):
@@ -104,7 +102,7 @@ def scaling(folder):
 
                 print(
                     f"One helper's messages, {parameters:,} parameters: "
- f"{1000 * median_seconds(trade, 200):.2f} ms a round"
+                    f"{1000 * median_seconds(trade, 200):.2f} ms a round"
                 )
 
 
@@ -145,7 +143,7 @@ def memory(folder):
             times.append(seconds)
             print(
                 f"{repeats * len(rows) / 1e9:.1f} GB, {model.rows:,} rows: {seconds:.1f} s; "
- f"peak MiB {peaks} (goal 1 GB)",
+                f"peak MiB {peaks} (goal 1 GB)",
                 flush=True,
             )
             cluster.client.delete_dataset(model.spec.dataset)
@@ -179,5 +177,5 @@ def load(folder):
                     )
                     print(
                         f"  {call or 'the job':24} 1,000 points {few * 1000:.1f} ms, "
- f"100,000 points {many * 1000:.1f} ms: {many / few:.2f}x (goal 2x)"
+                        f"100,000 points {many * 1000:.1f} ms: {many / few:.2f}x (goal 2x)"
                     )

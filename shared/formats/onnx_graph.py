@@ -42,7 +42,10 @@ class _Graph:
         """The row of `values` for each cell's level, and 0 for any other."""
         table = np.concatenate([values, np.zeros_like(values[:1])])
         if not term.edges:
-            keys: dict[str, Any] = {"keys_strings": [level or "" for level in levels], "values_int64s": list(range(len(levels)))}
+            keys: dict[str, Any] = {
+                "keys_strings": [level or "" for level in levels],
+                "values_int64s": list(range(len(levels))),
+            }
             return self.op(
                 "Gather",
                 table,

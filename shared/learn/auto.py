@@ -33,6 +33,7 @@ class AutoState(State):
     steps_since_best: int = 0
     steps_since_measured: int = 0
     creeping_steps: int = 0
+    measurements: int = 0
 
 
 class Auto:
@@ -95,7 +96,9 @@ class Auto:
         preconditioner = precondition(
             self.objective, at, rows, thinned=not self.problem.small and state.sample_factor == 1
         )
-        return state.but(at=at, measured_at=at, preconditioner=preconditioner, secants=[], steps_since_measured=0)
+        kept = [] if preconditioner.is_one_matrix or state.sample_factor > 1 else state.secants
+        counts = {"steps_since_measured": 0, "measurements": state.measurements + 1}
+        return state.but(at=at, measured_at=at, preconditioner=preconditioner, secants=kept, **counts)
 
     def _quasi_newton_step(self, state: AutoState) -> AutoState:
         at, problem = state.at, self.problem
@@ -116,11 +119,11 @@ class Auto:
         moved = state.but(at=reached, learning_rate=length, steps_since_measured=state.steps_since_measured + 1)
         # With a tail or many outputs, slow steps have other causes than the sample.
         misleads = sampled and not problem.has_tail and self.objective.form.is_plain
+        if (bend := float(move @ change)) > 0:
+            moved = moved.but(secants=[*state.secants, Secant(move=move, change=change, bend=bend)][-_MEMORY:])
         if self._is_stale(state, reached) or (misleads and (length < 0.3 or moved.steps_since_measured > _MEMORY)):
             poor = misleads and not self._is_stale(state, reached)
             moved = self._measure(moved.but(sample_factor=state.sample_factor * (4 if poor else 1)))
-        elif (bend := float(move @ change)) > 0:
-            moved = moved.but(secants=[*state.secants, Secant(move=move, change=change, bend=bend)][-_MEMORY:])
         return self._tighten(self._aim(moved))
 
     def _stale_bend(self, state: AutoState) -> float:
@@ -134,6 +137,8 @@ class Auto:
         then, most = state.measured_at, self._stale_bend(state.but(at=now))
         if self.problem.small and state.preconditioner.exact and most < math.inf:
             return True
+        if not self.objective.form.is_plain and state.steps_since_measured + 1 < 3**state.measurements:
+            return False  # measuring every class costs as much as many passes
         return bool((now.gradient - then.gradient) @ (now.parameters - then.parameters) > most)
 
     def _line_search(self, state: AutoState) -> tuple[Evaluation | None, float]:

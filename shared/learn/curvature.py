@@ -13,6 +13,7 @@ from thalweg.shared.records import Array
 
 Measure = Literal["loss", "expected", "flat"]
 WELL_CONDITIONED = 1e-4  # squaring into a curvature matrix leaves 8 digits, and QR all 16
+_CLASS_DAMPING = 5e-3  # few rows are curved for any one class, so its sample finds directions flat that are not
 _MOST_CROSS_ENTRIES = 2**20
 _MOST_QR_ENTRIES = 2**25
 _MOST_HEAD_ENTRIES = 2**24  # over all classes
@@ -60,7 +61,7 @@ def precondition(objective: Objective, at: Evaluation, rows: float, thinned: boo
     for k, (matrix, cross) in enumerate(zip(found.heads, found.crosses, strict=True)):
         # A level that the sample missed would look flat, and get a huge step.
         missed = np.maximum(diagonal[k, :head] - 2 * matrix.diagonal(), 0)
-        damping = l2[k, :head] + missed + 1e-30 * problem.scale
+        damping = l2[k, :head] + missed + _CLASS_DAMPING * (outputs > 1) * diagonal[k, :head] + 1e-30 * problem.scale
         root, frozen = factor(matrix + np.diag(damping), free[k, :head]), ~free[k, :head]
         if found.whole and outputs == 1 and least_remainder(root) < WELL_CONDITIONED and affords_qr(problem):
             rows_of_root = np.vstack([root_by_qr(objective, at.parameters, "loss"), np.diag(np.sqrt(damping))])
@@ -116,6 +117,7 @@ def sample(
         pairs=pairs or [(0, 0)],
         measure=measure,
         thinned=thinned,
+        rough=thinned and objective.form.outputs > 1,
     )
     sums = objective.ask(question, first)
     per_row = problem.scale / max(float(sums["rows"]), 1)

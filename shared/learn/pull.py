@@ -13,14 +13,14 @@ from thalweg.shared.learn.rounds import Fold, Shards
 from thalweg.shared.spec.optimizer import Stop
 
 _WORTH_IN_ROWS = [4.0**power for power in range(7, -2, -1)]  # what the parent counts for, strongest first
-_USUAL_WORTH, _DOUBT = 64, math.log(4)
+_USUAL_WORTH, _DOUBT = 128, math.log(4)
 _MOST_STEPS = 50
 
 
 def best_pull(problem_with: Callable[[float], Problem], shards: Shards) -> float:
     """The mean of the pulls tried, weighted by their held-out likelihood.
 
-    Few rows tell the pulls apart badly, so the parent is first believed to be worth about 64 rows.
+    Few rows tell the pulls apart badly, so the parent is first believed to be worth about 128 rows.
     """
     problem = problem_with(1.0)
     rows = problem.rows

@@ -69,7 +69,9 @@ class Gradient(_Question):
         if form.is_plain:
             sums = np.zeros(form.size), np.zeros(form.size * self.with_diagonal), np.zeros(len(kernels.TOTALS))
             loss = BLOCKS[form.loss_name], form.shape, form.smoothing
-            kernels.accumulate(shard.inputs, shard.target, shard.weight, shard.offset, *loss, start, stop, self.parameters, *sums)
+            kernels.accumulate(
+                shard.inputs, shard.target, shard.weight, shard.offset, *loss, start, stop, self.parameters, *sums
+            )
         else:
             sums = Network(form, self.parameters, shard).accumulate(start, stop, self.with_diagonal)
         return {"gradient": sums[0], "diagonal": sums[1], "totals": np.append(sums[2], stop - start)}
@@ -105,6 +107,7 @@ class Curvature(_CurvatureQuestion):
     linked: int
     pairs: list[tuple[int, int]]
     thinned: bool
+    rough: bool  # float32 will do
 
     def _answer(self, shard: Shard, index: int) -> Sums:
         rows, dense = int(self.stop * shard.rows), 1 + shard.numbers.shape[1]
@@ -118,6 +121,7 @@ class Curvature(_CurvatureQuestion):
             curved = np.flatnonzero(curvature)
             for start in range(0, len(curved), _ROWS_PER_PRODUCT):
                 block = _weighted_inputs(shard, curved[start : start + _ROWS_PER_PRODUCT], curvature, dense)
+                block = block.astype(np.float32) if self.rough else block
                 head[:dense, :dense] += block @ block.T
         return {"heads": heads, "crosses": crosses, "rows": np.array(float(rows))}
 

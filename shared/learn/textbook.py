@@ -137,7 +137,10 @@ class Textbook:
             return self.objective.evaluate(state[0]), moments
         sums = self.objective.ask(self._local_steps(at.parameters, moments, done, rates))
         movement = sums["movement"] / problem.rows
-        parameters, moments = at.parameters + movement[0], np.maximum(moments + movement[1:], np.array([[-np.inf], [0]]))
+        parameters, moments = (
+            at.parameters + movement[0],
+            np.maximum(moments + movement[1:], np.array([[-np.inf], [0]])),
+        )
         if not self.form.hidden or self.per_round == 1:
             return self.objective.evaluate(parameters), moments
         loss, norm, rows = sums["seen"].tolist()  # a pass of its own would cost a network a third more

@@ -55,20 +55,31 @@ def overview(store: Store, job: str, most: int) -> History:
     """At most `most` points: the first, the last, and the lowest and highest of each stretch between."""
     with store.database.reading() as connection:
         row = row_of(connection, jobs, job)
-        count, stretches = row["last_step"] + 1, (most - 2) // 2
-        chosen: sa.ColumnElement[bool] = history.c.step < count
-        if count > most:
-            top = int(math.log(count / stretches, _FAN))
-            # Whole spans of the top level, then those of each lower one that cover the rest.
-            ranges = [(level, count // _FAN ** (level + 1) * _FAN, count // _FAN**level) for level in range(top)]
-            found = _spans(connection, job, [(top, 0, count // _FAN**top), *reversed(ranges)])
-            cuts = [len(found) * stretch // stretches for stretch in range(stretches + 1)]
-            joined = [_joined(found[start:stop]) for start, stop in itertools.pairwise(cuts) if start < stop]
-            chosen = history.c.step.in_(
-                {0, count - 1, *(step for span in joined for step in (span.low_step, span.high_step))}
+        if (count := row["last_step"] + 1) <= most:
+            points = _points(connection, job, history.c.step < count)
+        else:
+            points = _points_at(
+                connection, job, sorted({0, count - 1, *_extremes(connection, job, count, (most - 2) // 2)})
             )
-        points = _points(connection, job, chosen)
     return History(points=points, next=count - 1, done=Job.model_validate(row).ended)
+
+
+def _extremes(connection: sa.Connection, job: str, count: int, stretches: int) -> list[int]:
+    top = int(math.log(count / stretches, _FAN))
+    # Whole spans of the top level, then those of each lower one that cover the rest.
+    ranges = [(level, count // _FAN ** (level + 1) * _FAN, count // _FAN**level) for level in range(top)]
+    found = _spans(connection, job, [(top, 0, count // _FAN**top), *reversed(ranges)])
+    cuts = [len(found) * stretch // stretches for stretch in range(stretches + 1)]
+    joined = [_joined(found[start:stop]) for start, stop in itertools.pairwise(cuts) if start < stop]
+    return [step for span in joined for step in (span.low_step, span.high_step)]
+
+
+def _points_at(connection: sa.Connection, job: str, steps: list[int]) -> list[Point]:
+    """One look-up for each. Given `IN`, PostgreSQL reads the whole job if its statistics say that jobs are short."""
+    listed = ",".join(f"({step:d})" for step in steps)
+    look_up = "SELECT CAST(point AS TEXT) FROM history WHERE job = :job AND step = wanted.column1"
+    query = sa.text(f"SELECT ({look_up}) FROM (VALUES {listed}) AS wanted ORDER BY wanted.column1")
+    return [Point.model_validate_json(text) for text in connection.scalars(query, {"job": job}) if text]
 
 
 def _points(connection: sa.Connection, job: str, which: sa.ColumnElement[bool]) -> list[Point]:

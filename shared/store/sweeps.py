@@ -31,7 +31,9 @@ class Course(BaseModel):
 def trial_specs(request: SweepRequest, job: JobSpec) -> list[tuple[Values, list[JobSpec]]]:
     """Each trial's values, and its job for each fold. All trials hold out the same rows."""
     written, split = job.model_dump(exclude_unset=True), {"seed": job.seed}
-    splits: list[Any] = [split | {"fraction": 1 / (request.folds or 1), "fold": fold} for fold in range(request.folds or 0)]
+    splits: list[Any] = [
+        split | {"fraction": 1 / (request.folds or 1), "fold": fold} for fold in range(request.folds or 0)
+    ]
     if not splits and job.model.type != "tsne":
         splits = [split | (job.validation.model_dump(exclude_none=True) if job.validation else {"fraction": 0.2})]
     return [
