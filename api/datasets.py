@@ -22,7 +22,7 @@ class NewDataset(ReadOptions):
 
 @router.post("", status_code=201, openapi_extra=uploads.BODY)
 async def upload_dataset(request: Request, store: Stored, new: Annotated[NewDataset, Query()]) -> Dataset:
-    """Upload a CSV or Parquet file. A job may name the dataset at once, while it is still being read."""
+    """Upload a table. A job may name the dataset at once, while it is still being read."""
     options = ReadOptions(**new.model_dump(include=set(ReadOptions.model_fields)))
 
     def create(upload: str | None, filename: str | None) -> Dataset:

@@ -4,17 +4,22 @@ import re
 import secrets
 from urllib.parse import urlsplit
 
+from fastapi.concurrency import run_in_threadpool
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from thalweg.api.problems import problem
-from thalweg.shared.errors import TooLarge
+from thalweg.shared.errors import ThalwegError, TooLarge
 from thalweg.shared.home import is_loopback
+from thalweg.shared.limits import enforce
 from thalweg.shared.settings import Settings
+from thalweg.shared.store import tokens
 
 _PROBES = ("/healthz", "/readyz")
+_SIGN_IN_PAGE = re.compile(r"/|/static/.*")
 _UPLOADS = re.compile(r"/v1/datasets(/[^/]+/parts/.*)?", re.DOTALL)
+_CHANGES_NOTHING = re.compile(r"GET .*|HEAD .*|POST /v1/models/[^/]+/predict", re.DOTALL)
 
 
 class Guard:
@@ -25,51 +30,53 @@ class Guard:
         if scope["type"] != "http" or scope["path"] in _PROBES:
             await self.app(scope, receive, send)
             return
-        headers = MutableHeaders(scope=scope)
-        is_upload = _UPLOADS.fullmatch(scope["path"])
-        setting = "max_upload_size" if is_upload else "max_request_size"
-        limit = getattr(self.settings, setting)
-        too_large = TooLarge(
-            "too_large",
-            f"The body is over {limit.human_readable()}, the limit THALWEG_{setting.upper()}. "
-            + ("Send the dataset in parts." if is_upload else "Upload the rows as a dataset."),
-        )
-        refusal = self._refusal(headers)
-        if not refusal and int(headers.get("content-length", 0)) > limit:
-            refusal = problem(too_large.status, too_large.code, too_large.message)
-        if refusal:
-            await refusal(scope, receive, send)
-            return
-        if not is_upload:
-            headers["content-type"] = "application/json"  # `curl -d` calls its JSON a form
-        received = 0
+        headers, is_upload, received = MutableHeaders(scope=scope), _UPLOADS.fullmatch(scope["path"]), 0
+
+        def check_size(size: int) -> None:
+            mend = "Send the dataset in parts." if is_upload else "Upload the rows as a dataset."
+            enforce("upload_size" if is_upload else "request_size", size, "The body is too large", mend, TooLarge)
 
         async def counting() -> Message:
             nonlocal received
             message = await receive()
-            received += len(message.get("body", b""))
-            if received > limit:
-                raise too_large
+            check_size(received := received + len(message.get("body", b"")))
             return message
 
-        await self.app(scope, counting, send)
-
-    def _refusal(self, headers: Headers) -> Response | None:
-        host = headers.get("host", "")
-        if self.settings.token:
-            scheme, _, token = headers.get("authorization", "").partition(" ")
-            expected = self.settings.token.get_secret_value().encode()
-            if scheme.lower() != "bearer" or not secrets.compare_digest(token.encode("latin-1"), expected):
-                message = "Send the service's token as `Authorization: Bearer ...`; the client takes THALWEG_TOKEN."
-                return problem(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
-            return None
-        # Without a token, these two keep a web page from driving the service through its user's browser.
         try:
-            is_local = is_loopback(urlsplit(f"//{host}").hostname or "")
-        except ValueError:
-            is_local = False
-        if not is_local:
-            return problem(403, "foreign_host", "Without THALWEG_TOKEN, the service answers only as localhost.")
-        if headers.get("origin", f"http://{host}") != f"http://{host}":
-            return problem(403, "foreign_origin", "The service takes no requests from other sites' pages.")
+            needs_token = self.settings.token or self.settings.require_token
+            if not (refusal := await self._without_token(scope, headers) if needs_token else _from_afar(headers)):
+                check_size(int(headers.get("content-length", 0)))
+        except ThalwegError as error:
+            refusal = problem(error.status, error.code, error.message)
+        if not is_upload:
+            headers["content-type"] = "application/json"  # `curl -d` calls its JSON a form
+        await (refusal or self.app)(scope, counting, send)
+
+    async def _without_token(self, scope: Scope, headers: Headers) -> Response | None:
+        if scope["method"] == "GET" and _SIGN_IN_PAGE.fullmatch(scope["path"]):
+            return None
+        (scheme, _, token), own = headers.get("authorization", "").partition(" "), self.settings.token
+        is_bearer = scheme.lower() == "bearer"
+        if is_bearer and own and secrets.compare_digest(token.encode("latin-1"), own.get_secret_value().encode()):
+            return None
+        read_only = await run_in_threadpool(tokens.is_read_only, scope["app"].state.store, token) if is_bearer else None
+        if read_only is None:
+            message = "Send the service's token as `Authorization: Bearer ...`; the client takes THALWEG_TOKEN."
+            return problem(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
+        if read_only and not _CHANGES_NOTHING.fullmatch(f"{scope['method']} {scope['path']}"):
+            return problem(403, "read_only", "This token can only read and predict.")
         return None
+
+
+def _from_afar(headers: Headers) -> Response | None:
+    """Without a token, this keeps a web page from driving the service through its user's browser."""
+    host = headers.get("host", "")
+    try:
+        is_local = is_loopback(urlsplit(f"//{host}").hostname or "")
+    except ValueError:
+        is_local = False
+    if not is_local:
+        return problem(403, "foreign_host", "Without a token, the service answers only as localhost.")
+    if headers.get("origin", f"http://{host}") != f"http://{host}":
+        return problem(403, "foreign_origin", "The service takes no requests from other sites' pages.")
+    return None

@@ -3,10 +3,10 @@ from fastapi.concurrency import run_in_threadpool
 
 from thalweg.api.common import Stored, WaitingQuery, wait_for
 from thalweg.api.submission import rows_of
+from thalweg.shared.data.inline import inline_batch
 from thalweg.shared.data.model import load_model
 from thalweg.shared.data.plan import check_table
 from thalweg.shared.data.predicting import predict_inline
-from thalweg.shared.data.sources import inline_batch
 from thalweg.shared.errors import Invalid
 from thalweg.shared.spec.dataset import Dataset
 from thalweg.shared.spec.model import BatchRequest, EvaluateRequest, Evaluation, Predictions, PredictRequest
@@ -17,9 +17,9 @@ _EVALUATE_SECONDS = 60
 
 
 @router.post("/models/{id}/predict")
-def predict(store: Stored, id: str, rows: PredictRequest) -> Predictions:
+async def predict(store: Stored, id: str, rows: PredictRequest) -> Predictions:
     """Columns are matched by name, and others are ignored."""
-    return predict_inline(load_model(store, id), inline_batch(rows.data))
+    return await run_in_threadpool(lambda: predict_inline(load_model(store, id), inline_batch(rows.data)))
 
 
 @router.post("/models/{id}/predictions", status_code=202)

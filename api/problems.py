@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from thalweg.shared.errors import ThalwegError
+from thalweg.shared.limits import over_limit
 from thalweg.shared.spec import base
 from thalweg.shared.spec.explaining import explain
 
@@ -43,6 +44,8 @@ def install(app: FastAPI) -> None:
     async def plain(request: Request, error: HTTPException) -> Response:
         if isinstance(error.__cause__, ThalwegError):  # raised while FastAPI was reading the body
             return problem(error.__cause__.status, error.__cause__.code, error.__cause__.message)
+        if isinstance(error.__cause__, RecursionError):
+            return await known(request, over_limit("json_depth", "The JSON is nested too deeply"))
         code = HTTPStatus(error.status_code).name.lower()
         return problem(error.status_code, code, f"{error.detail}: {request.method} {request.url.path}", error.headers)
 

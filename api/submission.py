@@ -7,17 +7,19 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from thalweg.shared.data.inline import inline_batch
 from thalweg.shared.data.model import load_model
 from thalweg.shared.data.plan import columns_of, plan_job
-from thalweg.shared.data.sources import MadeSource, inline_batch
+from thalweg.shared.data.sources import MadeSource
 from thalweg.shared.data.table import ingest
-from thalweg.shared.errors import Conflict, Invalid, NotFound
+from thalweg.shared.errors import Busy, Conflict, Invalid, NotFound
+from thalweg.shared.limits import enforce, enforce_depth
 from thalweg.shared.spec.base import InlineData
 from thalweg.shared.spec.dataset import Column
 from thalweg.shared.spec.job import JobRequest, JobSpec
 from thalweg.shared.spec.progress import Job
 from thalweg.shared.spec.sweep import Sweep, SweepRequest, with_values
-from thalweg.shared.store import datasets, jobs, models, sweeps
+from thalweg.shared.store import census, datasets, jobs, models, sweeps
 from thalweg.shared.store.stores import Store
 
 
@@ -58,6 +60,7 @@ def submit(store: Store, request: JobRequest, body: bytes, idempotency_key: str 
 
 
 def _accept(store: Store, request: JobRequest, idempotency: jobs.Idempotency | None) -> Job:
+    _check_room(store, 1)
     spec = _pinned(store, request)
     with rows_of(store, spec.dataset, request.data, spec.name) as rows:
         _check(store, spec, rows)
@@ -65,15 +68,18 @@ def _accept(store: Store, request: JobRequest, idempotency: jobs.Idempotency | N
 
 
 def submit_sweep(store: Store, request: SweepRequest) -> Sweep:
-    if request.size > (most := store.settings.max_sweep_jobs):
-        raise Invalid(
-            "sweep_too_large", f"The sweep has {request.size:,} jobs, over THALWEG_MAX_SWEEP_JOBS ({most:,})."
-        )
+    enforce("sweep_jobs", request.size, f"The sweep has {request.size:,} jobs")
+    enforce_depth(request.model_dump(include={"grid", "random"}))
+    _check_room(store, request.size)
     spec = _pinned(store, request.job)
     with rows_of(store, spec.dataset, request.job.data, spec.name) as rows:
         for _, folds in sweeps.trial_specs(request, spec):
             _check(store, folds[0], rows)
         return sweeps.submit(store, request, spec, rows.add)
+
+
+def _check_room(store: Store, more: int) -> None:
+    enforce("queued_jobs", census.queued_jobs(store) + more, "Too many jobs would be waiting", "Try again later.", Busy)
 
 
 def _pinned(store: Store, request: JobRequest) -> JobSpec:
@@ -93,6 +99,7 @@ def _pinned(store: Store, request: JobRequest) -> JobSpec:
 
 
 def _check(store: Store, spec: JobSpec, rows: Rows) -> None:
+    enforce("job_seconds", spec.stop.max_seconds or 0, "`stop.max_seconds` is too long")
     if spec.validation and spec.validation.dataset:
         with rows_of(store, spec.validation.dataset, None):
             pass

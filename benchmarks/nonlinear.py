@@ -18,7 +18,7 @@ from benchmarks.timing import side_by_side, timed
 from tests.deployments import Service
 
 _ACCURACY = 0.88
-_SETTINGS = [(128, 3e-3), (256, 5e-3), (512, 8e-3)]  # batch size and learning rate
+_SETTINGS = [(64, 2e-3), (128, 3e-3), (256, 5e-3), (512, 8e-3)]  # batch size and learning rate
 
 
 def by_scikit_learn(x, y, epochs, batch_size, rate):

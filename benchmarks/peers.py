@@ -95,7 +95,11 @@ def tune(problem, forms, candidates):
         best = min((other.seconds for other in found if other.gap <= MOST_GAP), default=120)
         for tolerance in _TOLERANCES:
             make = partial(library, problem, solver, tolerance)
-            seconds, fitted = timed(partial(make().fit, forms[form], problem.y))
+            try:
+                seconds, fitted = timed(partial(make().fit, forms[form], problem.y))
+            except np.linalg.LinAlgError:  # float32 is too coarse for it
+                seconds, gap = 0.0, np.inf
+                break
             gap = problem.gap(fitted.intercept_, fitted.coef_)
             if gap <= MOST_GAP or seconds > 1.1 * best:
                 break

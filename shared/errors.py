@@ -38,6 +38,10 @@ class Invalid(ThalwegError):
     status = 422
 
 
+class Busy(ThalwegError):
+    status = 429
+
+
 class Unavailable(ThalwegError):
     """The service, its database or its storage did not answer; trying again is safe."""
 

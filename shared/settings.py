@@ -7,6 +7,7 @@ from pydantic import ByteSize, Field, SecretStr, ValidationError, field_validato
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from thalweg.shared.errors import Invalid
+from thalweg.shared.limits import limits
 
 
 def _cores() -> int:
@@ -19,6 +20,7 @@ class Settings(BaseSettings):
     home: Path = Path("~/.thalweg")
     url: str | None = None
     token: SecretStr | None = None
+    require_token: bool = False  # on loopback too, as behind a proxy; elsewhere it is always so
     # These three may hold passwords.
     database_url: str | None = Field(None, repr=False, pattern=r"^(sqlite|postgres(ql)?(\+psycopg)?)://")
     broker_url: str | None = Field(None, repr=False, pattern=r"^rediss?://")
@@ -28,9 +30,6 @@ class Settings(BaseSettings):
     checkpoint_seconds: float = Field(2, gt=0)
     stall_seconds: float = Field(600, gt=0)
     cache_size: ByteSize = ByteSize(20 * 2**30)
-    max_upload_size: ByteSize = ByteSize(100 * 2**30)
-    max_request_size: ByteSize = ByteSize(64 * 2**20)
-    max_sweep_jobs: int = 2000
 
     @field_validator("home")
     @classmethod
@@ -41,9 +40,13 @@ class Settings(BaseSettings):
     def load(cls, **given: object) -> "Settings":
         """The environment's settings, under those of `given` that are not None."""
         try:
+            limits()
             return cls(**{name: value for name, value in given.items() if value is not None})  # type: ignore[arg-type]
         except ValidationError as error:
-            causes = (f"THALWEG_{str(cause['loc'][0]).upper()}: {cause['msg']}" for cause in error.errors())
+            causes = (
+                f"THALWEG_{'MAX_' * (error.title == 'Limits')}{str(cause['loc'][0]).upper()}: {cause['msg']}"
+                for cause in error.errors()
+            )
             raise Invalid("bad_setting", "; ".join(causes)) from None
 
     def in_home(self, name: str) -> Path:

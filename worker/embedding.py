@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from thalweg.shared.data.formulation import Ingredients
+from thalweg.shared.data.inline import column_names
 from thalweg.shared.data.model import FittedModel, Map
 from thalweg.shared.data.predicting import place_on
 from thalweg.shared.data.results import resolved_columns
 from thalweg.shared.data.shards import key_of
-from thalweg.shared.data.sources import MadeSource, column_names
+from thalweg.shared.data.sources import MadeSource
 from thalweg.shared.data.start import carried_inputs, transfer_of
 from thalweg.shared.learn import neighbours
 from thalweg.shared.learn.descent import Descent, Position

@@ -1,6 +1,7 @@
 """The task that leads a fit: from its start or its checkpoint to a stored model."""
 
 import contextlib
+import math
 import time
 from typing import Any
 
@@ -10,6 +11,7 @@ from pydantic_core import to_jsonable_python
 from thalweg.shared.data.table import ingest
 from thalweg.shared.errors import Failed
 from thalweg.shared.learn.descent import Position
+from thalweg.shared.limits import limits
 from thalweg.shared.records import Record, unpack
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.progress import Point, Progress
@@ -75,6 +77,9 @@ class _Fit:
     def _formulate(self, separated: bool) -> None:
         kind = Embedding if self.ingredients.plan.spec.model.type == "tsne" else Supervised
         self.training, self.separated = kind(self.ingredients, self.materials, separated), separated
+        descent = self.training.descent
+        most_seconds = min(descent.limits.max_seconds or math.inf, limits().job_seconds)
+        descent.limits = descent.limits.model_copy(update={"max_seconds": most_seconds})
 
     def _resolved_spec(self) -> dict[str, Any]:
         descent = self.training.descent

@@ -16,7 +16,7 @@ def ingest_dataset(crew: Crew) -> None:
 
     def sources() -> Iterator[FileSource]:
         for place, folder in files:
-            yield FileSource(store.blobs.path(f"{folder}/file"), options, place)
+            yield FileSource(store.blobs.path(f"{folder}/file"), options, store.settings.home, place, lease.check)
 
     with store.filling("table", claim.id) as folder:
         ingested = ingest(sources, store.blobs, folder, store.settings.threads, lease.check)

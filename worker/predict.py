@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 
 from thalweg.shared.data.cells import label_of
+from thalweg.shared.data.inline import column_names
 from thalweg.shared.data.model import FittedModel, load_model
 from thalweg.shared.data.plan import check_table, columns_of
 from thalweg.shared.data.predicting import Predicted, predict, unseen_warnings
-from thalweg.shared.data.sources import MadeSource, column_names
+from thalweg.shared.data.sources import MadeSource
 from thalweg.shared.data.table import ingest
 from thalweg.shared.errors import Invalid
 from thalweg.shared.store import datasets, tasks

@@ -10,7 +10,7 @@ from thalweg.shared.data import results
 from thalweg.shared.data.encoder import class_shares
 from thalweg.shared.data.formulation import Formulation, Ingredients
 from thalweg.shared.data.start import transfer_of
-from thalweg.shared.learn.auto import Auto
+from thalweg.shared.learn.auto import Auto, AutoState
 from thalweg.shared.learn.constant import best_constant
 from thalweg.shared.learn.descent import Descent, Position
 from thalweg.shared.learn.inference import dependent_inputs
@@ -19,7 +19,7 @@ from thalweg.shared.learn.network import Form
 from thalweg.shared.learn.objective import Objective
 from thalweg.shared.learn.pull import best_pull
 from thalweg.shared.learn.rounds import Score, Sums
-from thalweg.shared.learn.state import Rule
+from thalweg.shared.learn.state import Rule, State
 from thalweg.shared.learn.textbook import Textbook
 from thalweg.shared.records import Array
 from thalweg.shared.spec.base import Notice
@@ -29,6 +29,7 @@ from thalweg.worker.scoring import HeldOut
 from thalweg.worker.training import Outcome
 
 _MOST_PARAMETERS_IN_HISTORY = 16
+_MOST_STORED_VALUES = 2**23
 
 
 class Supervised:
@@ -88,11 +89,25 @@ class Supervised:
     def _rule(self) -> Rule[Any]:
         spec, objective = self.ingredients.plan.spec, Objective(self.problem, self.shards)
         if spec.optimizer.name == "auto" and not self.form.hidden:
-            return Auto(objective, spec.stop)
+            return Auto(objective, spec.stop, self._inherited_secants())
         rule = Textbook(objective, spec)
         if self.form.hidden and self.held_out and not spec.stop.patience:
             rule.limits = rule.limits.model_copy(update={"patience": max((rule.limits.max_epochs or 0) / 3, 10)})
         return rule
+
+    def _inherited_secants(self) -> Array | None:
+        """For a refit of the same objective. Inputs that are new have no part in them."""
+        parent, sources = self.ingredients.parent, self.formulation.start.sources
+        is_same = parent and parent.loss == self.form.loss_name and self.form.is_plain and not self.formulation.is_pulled
+        if not (parent and is_same and parent.secants is not None):
+            return None
+        return np.asarray(parent.secants[:, :, sources] * ((sources >= 0) & self.problem.free) * np.array([[1], [self.problem.scale]]))
+
+    def _secants(self, state: State) -> Array | None:
+        """Only a wide model needs them: a narrow one's curvature is measured whole."""
+        is_wanted = isinstance(state, AutoState) and self.form.is_plain and self.problem.has_tail and not state.smoothing
+        kept = state.secants[::-1][: _MOST_STORED_VALUES // (2 * self.form.size)] if isinstance(state, AutoState) and is_wanted else []
+        return np.array([(secant.move, secant.change / self.problem.scale) for secant in kept[::-1]], np.float32) if kept else None
 
     def _runs_away(self, position: Position) -> bool:
         problem, state = self.problem, position.state
@@ -131,7 +146,7 @@ class Supervised:
             warnings.append(
                 Notice(code="overfitting", message=f"The loss is {losses}. Raise `model.l2`, or use fewer features.")
             )
-        model = results.model_of(self.formulation, self.problem, parameters)
+        model = results.model_of(self.formulation, self.problem, parameters).but(secants=self._secants(position.state))
         if stop_reason == "converged" and not self._runs_away(position):
             pearson = float(sums["errors"][2]) if "errors" in sums else 0.0
             model = model.but(

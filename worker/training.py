@@ -5,6 +5,7 @@ from typing import Protocol
 
 from thalweg.shared.data.encoder import encode
 from thalweg.shared.data.formulation import Ingredients
+from thalweg.shared.data.memory import enforce_memory
 from thalweg.shared.data.model import FittedModel, load_model
 from thalweg.shared.data.plan import columns_of, plan_job
 from thalweg.shared.data.shards import Layout
@@ -50,4 +51,6 @@ def gather(crew: Crew, spec: JobSpec) -> tuple[Ingredients, Materials]:
     encoding, survey = encode(plan, parent, materials.survey)
     entries = sum(float(survey.counts[bag.name].sums[:, 0].sum()) for bag in encoding.bags)
     layout = Layout.of(encoding, survey.target.count, entries, plan.spec)
-    return Ingredients(plan, survey, encoding, layout, entries, parent), materials
+    ingredients = Ingredients(plan, survey, encoding, layout, entries, parent)
+    enforce_memory(ingredients, crew.threads.count)
+    return ingredients, materials

@@ -16,6 +16,7 @@ _MICROSECONDS_A_DAY = 86_400e6
 _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 _ODD_TEXT = r"^$|^[^!-~]|[^!-~]$|\.0+$|^(?i:true|false)$"
 _PROBE = 64  # a cast that fails is slow, so a few cells go first
+UNITS = "[ \u00a0\u202f]?[$€£¥%][ \u00a0\u202f]?"
 ISO_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?$"
 
 
@@ -52,9 +53,17 @@ def parse_numbers(text: pa.Array, decimal: str = ".") -> pa.Array | None:
         ungrouped = pc.replace_substring_regex(cells, f"[{_group_marks(decimal)}]", "")
         return plain(pc.replace_substring(ungrouped, ",", "."))
 
-    if decimal == ",":
-        return _first_that_works(text, [spelled])
-    return _first_that_works(text, [plain, lambda cells: plain(without_missing_words(cells)), spelled])
+    def with_unit(cells: pa.Array) -> pa.Array:
+        """Money or percentages, all in the same unit. An accountant's (12) is -12."""
+        cells = pc.replace_substring_regex(without_missing_words(cells), r"^\((.*)\)$", r"-\1")
+        units = set(pc.unique(pc.replace_substring_regex(cells.drop_null(), "[^$€£¥%]", "")).to_pylist())
+        if len(units) > 1 or any(len(unit) > 1 for unit in units):
+            raise pa.ArrowInvalid
+        numbers = spelled(pc.replace_substring_regex(cells, UNITS, ""))
+        return pc.divide(numbers, 100.0) if units == {"%"} else numbers
+
+    simple = [plain, lambda cells: plain(without_missing_words(cells))] if decimal == "." else []
+    return _first_that_works(text, [*simple, spelled, with_unit])
 
 
 def parse_times(text: pa.Array) -> pa.Array | None:
@@ -107,7 +116,7 @@ def as_labels(cells: pa.Array) -> tuple[list[str | None], Array]:
     coded = cells.dictionary_encode()
     labels = [*coded.dictionary.to_pylist(), None]
     odd = range(len(labels) - 1)
-    if is_text(coded.dictionary):  # most text is spelled as it should be
+    if is_text(coded.dictionary) and len(labels) > _PROBE:  # most text is spelled as it should be
         odd = pc.indices_nonzero(pc.match_substring_regex(coded.dictionary, _ODD_TEXT)).to_pylist()
     for place in odd:
         labels[place] = label_of(labels[place])

@@ -12,11 +12,12 @@ import pyarrow.compute as pc
 from thalweg.shared.data import cells
 from thalweg.shared.data.encoding import INTERCEPT, Bag, Category, Encoding, Feature, Number, places_among
 from thalweg.shared.data.model import FittedModel
-from thalweg.shared.data.plan import MOST_NUMBERS, Plan
+from thalweg.shared.data.plan import Plan
 from thalweg.shared.data.survey import Counts, Moments, Survey
-from thalweg.shared.data.targets import MOST_CLASSES, as_written, distinct_classes, one_class
+from thalweg.shared.data.targets import as_written, distinct_classes, one_class
 from thalweg.shared.data.terms import Factor, Response, Target, Term
 from thalweg.shared.errors import Invalid
+from thalweg.shared.limits import enforce
 from thalweg.shared.records import Array
 
 Surveyor = Callable[[Response, list[Term]], Survey]
@@ -51,10 +52,7 @@ def _with_classes(plan: Plan, survey_of: Surveyor) -> Response:
     anything = response.but(target=Target(name=name, positive=[], missing=response.target.missing))
     labels = survey_of(anything, [_class_term(response)]).counts[_CLASSES].keys
     classes = distinct_classes(cells.sorted_labels({str(label) for label in labels}), set())
-    if len(classes) > MOST_CLASSES:
-        raise Invalid(
-            "too_many_classes", f"The target {name!r} has {len(classes):,} classes; the limit is {MOST_CLASSES:,}."
-        )
+    enforce("classes", len(classes), f"The target {name!r} has {len(classes):,} classes")
     if len(classes) == 1:
         raise one_class(name, classes[0])
     return response.but(target=response.target.but(classes=as_written(classes, plan.target_is_number)))
@@ -112,7 +110,7 @@ def _number(term: Term, moments: Moments, rows: Moments, before: Feature | None)
 
 def _category(term: Term, found: Counts, weight: float, before: Feature | None) -> Category:
     shares = dict(zip(found.keys, (found.sums[:, 0] / weight).tolist(), strict=True))
-    kept = before.levels if isinstance(before, Category) and before.term == term else []
+    kept = before.levels if isinstance(before, Category) and before.term.edges == term.edges else []
     levels = term.in_order({*shares, *kept})
     means = np.minimum([shares.get(level, 0.0) for level in levels], 1)
     return Category(term=term, levels=levels, means=means, spreads=np.sqrt(means * (1 - means)))
@@ -134,7 +132,7 @@ def _products(plan: Plan, survey: Survey, inherited: dict[str, Feature], parent:
     sides = {term.name: _feature(plan, term, survey, inherited) for term in plan.factors}
     references = (parent.reference if parent else {}) | plan.spec.reference
     present = {frozenset([term.name]) for term in plan.terms} | set(map(frozenset, plan.spec.interactions))
-    room = MOST_NUMBERS - len(plan.terms)
+    count = sum(term.kind in ("number", "datetime") for term in plan.terms)
     for names in {frozenset(names): names for names in plan.spec.interactions}.values():
         choices = []
         for side in (sides[name] for name in names):
@@ -149,8 +147,8 @@ def _products(plan: Plan, survey: Survey, inherited: dict[str, Feature], parent:
                 choices.append([(side.term.level_name(level), Factor(term=side.term, level=level)) for level in levels])
             elif isinstance(side, Number):
                 choices.append([(side.name, Factor(term=side.term, fill=side.fill))])
-        if (room := room - math.prod(map(len, choices))) < 0:
-            raise Invalid("too_many_features", f"The interactions make more than {MOST_NUMBERS:,} numeric features.")
+        count += math.prod(map(len, choices))
+        enforce("numeric_features", count, f"With its interactions the job has {count:,} numeric features or more")
         for combination in itertools.product(*choices):
             yield Term(
                 name=":".join(name for name, _ in combination),

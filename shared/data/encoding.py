@@ -75,7 +75,12 @@ class Category(_Feature):
     def places(self, columns: Columns) -> Array:
         """Each cell's level, or -1 for one that training did not see."""
         labels, places = self.term.labels(columns)
-        return np.asarray(places_among(pa.array(labels, pa.string()), self.keys).take(places))
+        known = self._places
+        return np.asarray(np.array([known.get(label, -1) for label in labels], np.int32)[places])
+
+    @cached_property
+    def _places(self) -> dict[str | None, int]:
+        return {level: place for place, level in enumerate(self.levels)}
 
 
 class Bag(_Feature):
@@ -157,7 +162,7 @@ class Encoding(Record):
         """Columns of numbers in a shard."""
         return sum(number.width for number in self.numbers)
 
-    @property
+    @cached_property
     def reads(self) -> dict[str, ColumnType]:
         """The columns that a prediction needs."""
         offsets: dict[str, ColumnType] = {

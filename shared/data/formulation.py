@@ -17,10 +17,10 @@ from thalweg.shared.data.survey import Survey
 from thalweg.shared.errors import Invalid, listing, suggest
 from thalweg.shared.learn.network import Form, random_parameters
 from thalweg.shared.learn.objective import Constant, Problem
+from thalweg.shared.limits import enforce
 from thalweg.shared.records import Array
 from thalweg.shared.spec.base import Notice
 
-MOST_PARAMETERS = 30_000_000
 _HEAD = 512  # inputs in the full curvature matrix...
 _HEAD_OF_NARROW_COLUMNS = 2048  # ...or more, since only there is collinearity found
 
@@ -48,11 +48,7 @@ class Ingredients:
             dropout=model.dropout,
             output_scale=self.spread or 1.0 if is_network and self.plan.traits.link == "identity" else 1.0,
         )
-        if form.size > MOST_PARAMETERS:
-            raise Invalid(
-                "too_many_parameters",
-                f"The model would have {form.size:,} parameters; the limit is {MOST_PARAMETERS:,}.",
-            )
+        enforce("parameters", form.size, f"The model would have {form.size:,} parameters")
         return form
 
     @property

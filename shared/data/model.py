@@ -46,6 +46,7 @@ class FittedModel(Record):
     written: str  # the job as its user wrote it, in JSON, for children to inherit
     uncertainty: Uncertainty | None = None
     map: Map | None = None
+    secants: Array | None = None  # [pair, (move, change in gradient), input]: spares a child the search for them
 
     def save(self, blobs: Blobs, folder: str) -> None:
         with blobs.writing(f"{folder}/model") as file:
@@ -103,7 +104,7 @@ class FittedModel(Record):
 
 
 def load_model(store: Store, id: str) -> FittedModel:
-    return _read(store.blobs, models.row(store, id)["folder"])[0]
+    return _read(store.blobs, models.folder_of(store, id))[0]
 
 
 @cached(LRUCache(_CACHED_BYTES, lambda found: 2**15 + 4 * found[1]), lock=threading.Lock())

@@ -11,17 +11,17 @@ from pydantic import ValidationError
 
 from thalweg.shared.data.encoding import INTERCEPT, Encoding
 from thalweg.shared.data.model import FittedModel
-from thalweg.shared.data.profile import MOST_LEVELS, is_identifier
+from thalweg.shared.data.profile import is_identifier
 from thalweg.shared.data.targets import check_numbers, check_size, resolve_target, stray_cell
 from thalweg.shared.data.terms import CalendarPart, Response, Split, Target, Term
 from thalweg.shared.errors import Invalid, suggest
+from thalweg.shared.limits import enforce, over_limit
 from thalweg.shared.spec.base import Notice
 from thalweg.shared.spec.dataset import Column, ColumnType, Dataset
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.losses import LOSSES, Loss
 from thalweg.shared.spec.optimizer import Validation
 
-MOST_NUMBERS = 4096
 _LEAST_ROWS_TO_HOLD_OUT = 100
 # Days that times must span before a part of the calendar can be told from the trend.
 _CALENDAR: dict[CalendarPart, float] = {"month": 360, "weekday": 14, "hour": 2}
@@ -67,8 +67,8 @@ def plan_job(own: JobSpec, profile: list[Column], rows: int, parent: FittedModel
     factors = [kinds.terms_of(name)[0] for name in dict.fromkeys(name for names in spec.interactions for name in names)]
     if wide := [term.name for term in factors if term.kind in ("text", "sparse")]:
         raise Invalid("bad_interaction", f"`interactions`: {wide[0]!r} is neither a number nor a category.")
-    if (numbers := sum(term.kind in ("number", "datetime") for term in terms)) > MOST_NUMBERS:
-        raise Invalid("too_many_features", f"The job has {numbers:,} numeric features; the limit is {MOST_NUMBERS:,}.")
+    numbers = sum(term.kind in ("number", "datetime") for term in terms)
+    enforce("numeric_features", numbers, f"The job has {numbers:,} numeric features")
     if not (terms or factors) and not (spec.model.intercept and spec.model.type == "linear"):
         raise Invalid("no_features", "There are no features, and so there is nothing to fit.")
     _check_coefficient_names(spec, terms + factors)
@@ -158,7 +158,7 @@ class _Kinds:
         if name in self.spec.bins:
             check_numbers(column, "A column in `bins`")
             return [Term(name=name, kind="category", column=name, edges=self.spec.bins[name])]
-        terms = [Term(name=name, kind=self._kind_of(column), column=name)]
+        terms = [Term(name=name, kind=self._kind_of(column), column=name, date_format=column.date_format)]
         days = (column.max or 0) - (column.min or 0)
         for part, least_days in _CALENDAR.items() if terms[0].kind == "datetime" else []:
             varies = days >= least_days and (part != "hour" or not column.whole)
@@ -180,7 +180,7 @@ class _Kinds:
             message = f"Column {name!r} is a {column.type} here, but a {before} in the parent model."
             raise Invalid("column_changed_type", f"{message} Mend it, or name it in `categorical` or `exclude`.")
         if kind == column.type == "category" and column.distinct is None:
-            raise too_many_levels(name, MOST_LEVELS)
+            raise over_limit("levels", f"Column {name!r} has too many distinct values", "Leave it out.")
         check_size(column)
         return kind
 
@@ -237,10 +237,6 @@ def check_table(
     _check_response(encoding.response if loss else encoding.response.but(weight=None), columns, loss or "")
     if loss and (target := encoding.response.target).classes is None and target.name is not None:
         check_numbers(columns[target.name], "The target", LOSSES[loss].target)
-
-
-def too_many_levels(name: str, most: int) -> Invalid:
-    return Invalid("too_many_levels", f"Column {name!r} has more than {most:,} distinct values. Leave it out.")
 
 
 def unknown_coefficient(field: str, name: str, known: Iterable[str]) -> Invalid:

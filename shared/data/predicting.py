@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import expit, softmax
 
-from thalweg.shared.data import cells
+from thalweg.shared.data import cells, dates
 from thalweg.shared.data.encoding import Category, Encoding, Number
 from thalweg.shared.data.model import FittedModel, Map
 from thalweg.shared.data.sparse import SPARSE, parse_pairs
@@ -110,8 +110,9 @@ def predict_inline(model: FittedModel, batch: pa.RecordBatch) -> Predictions:
             columns[name] = _from_index_columns(columns, name)
     if absent := [name for name in reads if name not in columns]:
         raise Invalid("missing_column", f"The model needs columns that `data` lacks: {listing(absent)}.")
+    formats = {feature.name: feature.term.date_format for feature in model.encoding.numbers}
     values, chances, unseen = predict(
-        model, {name: _typed(name, columns[name], kind) for name, kind in reads.items()}, len(batch)
+        model, {name: _typed(name, columns[name], kind, formats.get(name)) for name, kind in reads.items()}, len(batch)
     )
     return Predictions.model_construct(
         predictions=[model.classes[place] for place in values.tolist()] if model.classes else values.tolist(),
@@ -134,7 +135,7 @@ def _from_index_columns(columns: Columns, name: str) -> pa.Array:
     return pc.binary_join_element_wise(*pairs, " ")
 
 
-def _typed(name: str, column: pa.Array, kind: ColumnType) -> pa.Array:
+def _typed(name: str, column: pa.Array, kind: ColumnType, date_format: str | None) -> pa.Array:
     if kind == "sparse":
         return column if column.type == SPARSE else parse_pairs(column)
     if (
@@ -147,6 +148,10 @@ def _typed(name: str, column: pa.Array, kind: ColumnType) -> pa.Array:
     text = column.cast(pa.string())
     if (parsed := parse(text)) is not None:
         return parsed
+    fitting = dates.formats_that_fit(text, None) if kind == "datetime" else []
+    for format in fitting if len(fitting) == 1 else [date_format] if date_format else []:  # else as in training
+        if (parsed := dates.parse_dates(text, format)) is not None:
+            return parsed
     low, high = 0, len(text)  # halve the rows until the first one that cannot be read is found
     while high - low > 1:
         middle = (low + high) // 2

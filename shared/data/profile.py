@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thalweg.shared.data import cells
+from thalweg.shared.data import cells, dates
 from thalweg.shared.data.sparse import SPARSE, checked
-from thalweg.shared.spec.dataset import Cell, Column, ColumnType
+from thalweg.shared.limits import limits
+from thalweg.shared.spec.dataset import Cell, Column, ColumnType, ReadOptions
 
-MOST_LEVELS = 1_000_000
 _FEW = 50
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z]I[dD]|(?i:index|row[._ ]?names)|column_1|Unnamed: 0|__index.*")
 _PADDED = r"^0\d+$"
@@ -29,7 +29,7 @@ def is_identifier(name: str) -> bool:
     return bool(_IDENTIFIER.fullmatch(name))
 
 
-def typed(column: pa.Array, decimal: str, as_text: bool) -> pa.Array:
+def typed(column: pa.Array, decimal: str, as_text: bool, date_format: str | None) -> pa.Array:
     """A column in the form that is stored: numbers, times, labels (a dictionary), or nulls."""
     kind = column.type
     if column.null_count == len(column):
@@ -38,6 +38,8 @@ def typed(column: pa.Array, decimal: str, as_text: bool) -> pa.Array:
         return checked(column)
     if pa.types.is_string_view(kind):
         column = column.cast(pa.string())
+    if date_format:
+        return dates.parse_dates(column.cast(pa.string()), date_format)
     if as_text or pa.types.is_dictionary(kind) or pa.types.is_boolean(kind):
         return _labelled(column)
     if cells.is_text(column):
@@ -116,12 +118,14 @@ class Tally:
     missing_words: int = 0
     words: set[str] = field(default_factory=set)
     padded: bool = False
+    date_formats: list[str] | None = None  # those that fit all of its text
 
     @classmethod
-    def of(cls, name: str, column: pa.Array, decimal: str) -> "Tally":
+    def of(cls, name: str, column: pa.Array, options: ReadOptions) -> "Tally":
         tally = cls(name, rows=len(column))
         if pa.types.is_dictionary(column.type):
-            tally._count_labels(column, decimal)
+            tally._count_labels(column, options.decimal or ".")
+            tally.date_formats = dates.formats_that_fit(column.dictionary, options.date_format)
         elif column.type == SPARSE:
             tally.types, tally.present, tally.distinct, tally.whole = {"sparse"}, len(column), "many", False
         elif not pa.types.is_null(column.type):
@@ -169,7 +173,7 @@ class Tally:
             self.odd = Cell(row=row + 1, value=column[row].as_py()[:80])
 
     def _most_distinct(self) -> int:
-        return MOST_LEVELS if "category" in self.types or (self.whole and is_identifier(self.name)) else _FEW
+        return limits().levels if "category" in self.types or (self.whole and is_identifier(self.name)) else _FEW
 
     def _add_distinct(self, values: pa.Array | Literal["many"] | None) -> None:
         if values is None or isinstance(self.distinct, str):
@@ -193,8 +197,16 @@ class Tally:
         self.missing_words += later.missing_words
         self.words = set(sorted(self.words | later.words)[:4])
         self.padded |= later.padded
+        if later.date_formats is not None:
+            self.date_formats = [
+                format for format in later.date_formats if self.date_formats is None or format in self.date_formats
+            ]
 
-    def column(self, rows: int) -> Column:
+    @property
+    def possible_formats(self) -> list[str]:
+        return (self.date_formats or []) if self.types == {"category"} and self.present > self.missing_words else []
+
+    def column(self, rows: int, date_format: str | None) -> Column:
         kind: ColumnType = next(iter(self.types), "number")
         distinct = None if isinstance(self.distinct, str) else self.distinct or pa.nulls(0)
         few = distinct is not None and len(distinct) <= _FEW
@@ -217,5 +229,7 @@ class Tally:
             min=self.low if self.low <= self.high else None,
             min_row=self.low_row or None,
             max=self.high if self.low <= self.high else None,
+            date_format=date_format,
+            date_formats=self.possible_formats,
             stray=self.odd if kind != "category" or mostly_numbers else None,
         )

@@ -1,19 +1,20 @@
 """Cells that hold many values, most of them absent: LIBSVM rows, and the words of a text."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from thalweg.shared.errors import Invalid
+from thalweg.shared.limits import enforce, limits
 from thalweg.shared.records import Array
 
 SPARSE = pa.list_(pa.struct([("index", pa.int64()), ("value", pa.float64())]))
 SPARSE_COLUMN, LABEL_COLUMN = "features", "label"
 LIBSVM_ROW = rb"[+-]?[\d.][\w.+-]*([ \t]+qid:\d+)?[ \t]+\d+:[+-]?[\d.][\w.+-]*(\s|$)"
-_BLOCK_BYTES = 2**23
 
 
 class Entries(NamedTuple):
@@ -77,12 +78,16 @@ def checked(column: pa.Array) -> pa.Array:
     return column
 
 
-def libsvm_batches(stream: pa.NativeFile) -> Iterator[pa.RecordBatch]:
+def libsvm_batches(path: Path) -> Iterator[pa.RecordBatch]:
+    with path.open("rb") as file:
+        yield from _libsvm_batches(file)
+
+
+def _libsvm_batches(file: BinaryIO) -> Iterator[pa.RecordBatch]:
     rows, rest = 0, b""
-    while (block := stream.read(_BLOCK_BYTES)) or rest:
+    while (block := file.read(limits().line_size)) or rest:
         whole, _, rest = (rest + (block or b"\n")).rpartition(b"\n")
-        if len(rest) > _BLOCK_BYTES:
-            raise Invalid("long_row", f"A row is longer than {_BLOCK_BYTES >> 20} MiB.")
+        enforce("line_size", len(rest), "A line is too long")
         lines = pc.split_pattern(pa.array([whole.decode("utf-8-sig")]), "\n").flatten()
         lines = pc.ascii_trim_whitespace(pc.list_element(pc.split_pattern(lines, "#", max_splits=1), 0))
         lines = pc.binary_join_element_wise(lines.filter(pc.not_equal(lines, "")), " ", "")

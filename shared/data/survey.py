@@ -6,15 +6,13 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from thalweg.shared.data.plan import too_many_levels
-from thalweg.shared.data.profile import MOST_LEVELS
 from thalweg.shared.data.table import Table
 from thalweg.shared.data.terms import Columns, Response, Split, Term
+from thalweg.shared.limits import enforce
 from thalweg.shared.records import Array, Record
 from thalweg.shared.store.blobs import Blobs
 
 _MOST_GROUPS = 32
-_MOST_KEYS = 20_000_000
 
 
 class Moments(Record):
@@ -154,23 +152,32 @@ class SurveyParts(Record):
                 counts[term.name] = _count_entries(term, columns, order, weight)
             else:
                 numbers[term.name] = Moments.of(term.numbers(columns).take(order), target, weight, first_event)
-        return Survey(
-            offered=offered, target=Moments.of(target, target, weight, first_event), numbers=numbers, counts=counts
+        return self._within_limits(
+            Survey(
+                offered=offered, target=Moments.of(target, target, weight, first_event), numbers=numbers, counts=counts
+            )
         )
 
     def merge(self, left: Survey, right: Survey) -> Survey:
         counts = {name: known.merged(right.counts[name]) for name, known in left.counts.items()}
-        for term in self.terms:
-            most = MOST_LEVELS if term.kind == "category" else _MOST_KEYS
-            if term.name in counts and len(counts[term.name].keys) > most:
-                raise too_many_levels(term.name, most)
         numbers = {name: known.merged(right.numbers[name]) for name, known in left.numbers.items()}
-        return Survey(
-            offered=left.offered + right.offered,
-            target=left.target.merged(right.target),
-            numbers=numbers,
-            counts=counts,
+        return self._within_limits(
+            Survey(
+                offered=left.offered + right.offered,
+                target=left.target.merged(right.target),
+                numbers=numbers,
+                counts=counts,
+            )
         )
+
+    def _within_limits(self, survey: Survey) -> Survey:
+        for term in self.terms:
+            if term.name in survey.counts:
+                limit = "levels" if term.kind == "category" else "parameters"
+                enforce(
+                    limit, len(survey.counts[term.name].keys), f"Column {term.column!r} has too many distinct values"
+                )
+        return survey
 
     def revive(self, unpacked: Any) -> Survey:
         return Survey.model_validate(unpacked)

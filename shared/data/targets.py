@@ -5,12 +5,12 @@ import json
 from thalweg.shared.data.cells import MISSING_WORDS, label_of, sorted_labels
 from thalweg.shared.data.terms import Target
 from thalweg.shared.errors import Invalid, listing, suggest
+from thalweg.shared.limits import enforce
 from thalweg.shared.spec.base import Label, Notice
 from thalweg.shared.spec.dataset import Column
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.losses import LOSSES
 
-MOST_CLASSES = 1000
 _LARGEST_VALUE = 1e100
 
 
@@ -41,14 +41,9 @@ def resolve_target(
     if len(classes) == 1 and not _is_proportion(column, loss, spec):
         raise one_class(name, classes[0])
     if kind == "classes":
-        if (
-            (column.distinct or 0) > MOST_CLASSES
-            or column.type not in ("number", "category")
-            or (column.type == "number" and not (column.whole or values))
-        ):
-            raise Invalid(
-                "too_many_classes", f"The target {name!r} has too many values to be classes (at most {MOST_CLASSES:,})."
-            )
+        enforce("classes", column.distinct or 0, f"The target {name!r} has too many values")
+        if column.type not in ("number", "category") or (column.type == "number" and not (column.whole or values)):
+            raise Invalid("bad_target", f"The target {name!r} holds neither classes nor, for this loss, numbers.")
         return loss, Target(name=name, missing=missing, classes=[])
     if _is_proportion(column, loss, spec):
         return loss, Target(name=name)
@@ -140,6 +135,10 @@ def check_size(column: Column) -> None:
 
 def stray_cell(column: Column, mend: str) -> Invalid:
     assert column.stray is not None
+    if column.date_formats:
+        either = " or ".join(map(repr, column.date_formats))
+        message = f"Column {column.name!r} does not settle the order of day and month, as in {column.stray.value!r}."
+        return Invalid("ambiguous_date", f"{message} Upload it with `date_format` set to {either}.")
     expected = "a finite number" if column.type == "number" else "a plain number or a date such as 2024-01-31"
     return Invalid(
         "bad_cell", f"Column {column.name!r}, row {column.stray.row}: {column.stray.value!r} is not {expected}. {mend}"

@@ -36,6 +36,7 @@ class Term(Record):
     name: str
     kind: ColumnType
     column: str = ""
+    date_format: str | None = None  # of the training file, for dates that are not ISO
     edges: list[float] = []  # a category of a number's bins
     calendar: CalendarPart | None = None  # a category of a time's part
     factors: list[Factor] = []  # a number that is their product

@@ -40,12 +40,12 @@ def _document(value: Any, path: str, tensors: dict[str, Array] | None) -> Any:
 
 def as_json(model: FittedModel) -> bytes:
     readable = model.parameters().model_dump(include={"coefficients", "positive"})
-    return json.dumps(_FORMAT | readable | {"model": _document(model, "", None)}).encode()
+    return json.dumps(_FORMAT | readable | {"model": _document(model.but(secants=None), "", None)}).encode()
 
 
 def as_safetensors(model: FittedModel) -> bytes:
     tensors: dict[str, Array] = {}
-    document = json.dumps(_FORMAT | {"model": _document(model, "", tensors)})
+    document = json.dumps(_FORMAT | {"model": _document(model.but(secants=None), "", tensors)})
     return safetensors.numpy.save(tensors, {"thalweg": document})
 
 
@@ -62,7 +62,7 @@ def read_model(content: bytes) -> FittedModel:
             return _checked(_from_coefficients(PlainModel.model_validate(document)))
         if {name: document[name] for name in _FORMAT} != _FORMAT:
             raise ValueError("it is of another format, or of a later version")
-        return _checked(FittedModel.model_validate(document["model"]))
+        return _checked(FittedModel.model_validate(document["model"]).but(secants=None))
     except ValidationError as error:
         cause = explain(error.errors(), document.get("model", document) if isinstance(document, dict) else None)
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError, safetensors.SafetensorError) as error:

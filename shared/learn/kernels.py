@@ -102,6 +102,13 @@ def margins(inputs: Any, parameters: Array, out: Array) -> None:
         _tile_margins(inputs, row, parameters, out[row : row + TILE])
 
 
+@kernel(*_over_shards(_IN, VECTOR))
+def spread(inputs: Any, by_row: Array, sums: Array) -> None:
+    """Over the shard's first rows."""
+    for row in range(0, len(by_row), TILE):
+        _tile_spread(inputs, row, by_row[row : row + TILE], sums, False)
+
+
 @kernel(*_over_shards(_IN, _IN, _IN, _LOSS, REAL, REAL, INTEGER, INTEGER, _IN, VECTOR, VECTOR, VECTOR))
 def accumulate(
     inputs: Any, target: Array, weight: Array, offset: Array, loss: Any, shape: float, smoothing: float,

@@ -115,7 +115,11 @@ class Curvature(_CurvatureQuestion):
         crosses = np.zeros((len(self.pairs), self.form.inputs - self.head if self.linked else 0, self.linked))
         for curvature, head, cross in zip(self._curvatures(shard, rows, self.pairs), heads, crosses, strict=True):
             curvature = _thinned(curvature) if self.thinned and rows else curvature
-            if self.head > dense or len(cross):
+            if self.head == 1 and len(cross):  # all is tail, and its cross with the constant is a plain sum
+                sums = np.zeros(self.form.inputs)
+                kernels.spread(shard.inputs, curvature, sums)
+                cross[:, 0] = sums[1:]
+            elif self.head > dense or len(cross):
                 kernels.entry_products(shard.inputs, curvature, head, cross)
                 head += np.tril(head, -1).T
             curved = np.flatnonzero(curvature)
@@ -159,9 +163,10 @@ class LocalSteps(_Question):
         before = np.vstack([self.parameters, self.moments])
         state, seen = before.copy(), np.zeros(3)
         if form.is_plain:
-            batches = BLOCKS[form.loss_name], form.shape, starts, self.batch_size
-            steps = rule, state, self.scale, self.terms, self.done, self.rates, self.constants
-            kernels.descend(shard.inputs, shard.target, shard.weight, shard.offset, *batches, *steps)
+            kernels.descend(
+                shard.inputs, shard.target, shard.weight, shard.offset, BLOCKS[form.loss_name], form.shape,
+                starts, self.batch_size, rule, state, self.scale, self.terms, self.done, self.rates, self.constants,
+            )  # fmt: skip
         else:
             dropout = np.random.default_rng([*self.order, index, self.first_batch + 1])
             for batch, start in enumerate(starts.tolist()):

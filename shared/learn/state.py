@@ -40,9 +40,8 @@ class Rule(Protocol[RuleState]):
 
 def limited(stop: Stop, **defaults: float | None) -> Stop:
     """`defaults` apply where the job sets no limit on epochs, steps or time."""
-    if stop.max_epochs is not None or stop.max_steps is not None or stop.max_seconds is not None:
-        defaults = {}
-    return stop.model_copy(update=defaults | {"max_seconds": stop.max_seconds or 24 * 3600})
+    is_limited = stop.max_epochs is not None or stop.max_steps is not None or stop.max_seconds is not None
+    return stop if is_limited else stop.model_copy(update=defaults)
 
 
 def not_converged(state: State, stop_reason: str) -> Notice:

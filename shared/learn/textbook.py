@@ -212,7 +212,9 @@ class Textbook:
         if not falls_short(stop_reason, self.limits):
             return []
         notices = [not_converged(state, stop_reason)] if not self.form.hidden else []  # a network has no one optimum
-        if self.optimizer.learning_rate and state.updates:
+        # A trial costs as much as an epoch or two, so a network that has learned is spared it.
+        has_learned = self.form.hidden and state.at.value < self.problem.scale * self.problem.constant.loss / 2
+        if self.optimizer.learning_rate and state.updates and not has_learned:
             good = self._good_rate()
             mend = f"Try {good:.2g}, or the `auto` optimizer."
             if state.rate < good / 50:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, field_validator
 
-from thalweg.shared.spec.base import Notice, Request
+from thalweg.shared.spec.base import Name, Notice, Request
 
 ColumnType = Literal["number", "category", "datetime", "text", "sparse"]
 
@@ -13,10 +13,13 @@ ColumnType = Literal["number", "category", "datetime", "text", "sparse"]
 class ReadOptions(Request):
     """Whatever is left null is found from the file."""
 
-    format: Literal["csv", "parquet", "libsvm"] | None = None
+    format: Literal["csv", "parquet", "arrow", "json", "jsonl", "xlsx", "libsvm"] | None = None
     delimiter: str | None = Field(None, pattern=r"^[\t -!#-~]$")
     decimal: Literal[".", ","] | None = None
     header: bool | None = None
+    quoting: bool | None = Field(None, description="False where a quotation mark is only text.")
+    date_format: str | None = Field(None, pattern=r"^[ -~]{2,40}$", description="As for strptime, such as `%d/%m/%Y`.")
+    sheet: Name | None = None
     encoding: str | None = Field(None, pattern=r"^[\w -]{1,40}$")
 
     @field_validator("encoding")
@@ -44,6 +47,8 @@ class Column(BaseModel):
     min: float | None
     min_row: int | None
     max: float | None
+    date_format: str | None = Field(None, description="How its dates were written, unless as ISO 8601.")
+    date_formats: list[str] = Field([], description="Those that fit, where the cells do not settle which is meant.")
     stray: Cell | None = Field(description="The first cell that keeps it from being used as numbers.")
 
 

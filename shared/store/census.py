@@ -28,6 +28,11 @@ def counts(store: Store) -> dict[str, tuple[str, dict[str, int]]]:
     return found
 
 
+def queued_jobs(store: Store) -> int:
+    with store.database.reading() as connection:
+        return connection.execute(sa.select(sa.func.count()).where(jobs.c.status == "queued")).scalar_one()
+
+
 def longest_wait(store: Store) -> float:
     with store.database.reading() as connection:
         return (

@@ -11,6 +11,8 @@ from thalweg.shared.store.tables import models, names, tasks
 
 _PREFIX = "model_"
 _MOST_COMPARED = 10_000
+_NAMED = sa.select(names.c.model).where(names.c.name == sa.bindparam("key")).scalar_subquery()
+_FOLDER = sa.select(models.c.folder).where(models.c.id == sa.func.coalesce(_NAMED, sa.bindparam("key")))
 
 
 def insert(connection: sa.Connection, **values: object) -> str:
@@ -38,6 +40,13 @@ def _id_of(connection: sa.Connection, id_or_name: str) -> str:
 def row(store: Store, id_or_name: str) -> sa.RowMapping:
     with store.database.reading() as connection:
         return row_of(connection, models, _id_of(connection, id_or_name))
+
+
+def folder_of(store: Store, id_or_name: str) -> str:
+    """One light query, since it is on the path of every prediction."""
+    with store.database.reading() as connection:
+        folder = None if "\0" in id_or_name else connection.scalar(_FOLDER, {"key": id_or_name})
+    return str(folder or row(store, id_or_name)["folder"])
 
 
 def get(store: Store, id_or_name: str) -> Model:

@@ -19,6 +19,15 @@ Document = JSON(none_as_null=True)
 
 installation = Table("installation", metadata, Column("id", Text, primary_key=True))
 
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("hash", Text, nullable=False, index=True, unique=True),
+    Column("read_only", Boolean, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
 datasets = Table(
     "datasets",
     metadata,

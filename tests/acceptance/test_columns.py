@@ -38,11 +38,33 @@ def test_one_word_in_the_last_of_a_million_rows_is_named(client, tmp_path):
     assert error.code == "bad_cell" and "'x', row 1000000: 'oops'" in error.message
 
 
-@pytest.mark.parametrize("cells", [["$1,200", "$30"], ["12%", "7.5%"], ["01/02/2024", "03/04/2024"]])
-def test_money_percentages_and_unclear_dates_never_become_levels_unasked(client, cells):
+@pytest.mark.parametrize(
+    ("cells", "values"), [(["$1,200.50", "($30)"], [1200.5, -30]), (["12%", "7.5 %"], [0.12, 0.075])]
+)
+def test_money_and_percentages_are_numbers(client, cells, values):
+    _, model = fitted(client, {"x": cells, "y": values}, target="y")
+    assert model.coefficients["x"] == pytest.approx(1) and model.predict({"x": cells}).predictions == pytest.approx(
+        values
+    )
+
+
+@pytest.mark.parametrize("cells", [["$12", "€30"], ["12%", "7"], ["01/02/2024", "03/04/2024"]])
+def test_mixed_units_and_unclear_dates_never_become_levels_unasked(client, cells):
     data = {"x": cells * 3, "y": [1, 2, 3, 4, 5, 7]}
     assert cells[0] in refusal(client, data, target="y").message
     assert len(fitted(client, data, target="y", categorical=["x"])[1].coefficients) == 2
+
+
+def test_the_order_of_day_and_month_comes_from_the_whole_column_or_is_asked_for(client):
+    days = pd.date_range("2024-03-01", periods=13)
+    for format in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y %H:%M", "%m/%d/%y", "%d %b %Y"):
+        _, model = fitted(client, {"day": list(days.strftime(format)), "y": list(range(13))}, target="y")
+        assert model.predict({"day": [days[1].strftime(format)]}).predictions == pytest.approx([1]), format
+    unclear = pd.DataFrame({"day": days[:12].strftime("%d/%m/%Y"), "y": range(12)})
+    assert "`date_format` set to '%d/%m/%Y' or '%m/%d/%Y'" in refusal(client, unclear, target="y").message
+    assert fitted(client, client.upload(unclear, date_format="%d/%m/%Y"), target="y")[1].coefficients[
+        "day"
+    ] == pytest.approx(1)
 
 
 def test_keys_are_left_out_and_repeating_codes_are_levels(client):

@@ -1,9 +1,13 @@
 import gzip
+import io
+import json
+import zipfile
 
+import openpyxl
 import pandas as pd
 import pytest
 
-from tests.tables import AMOUNT, fitted, mixed
+from tests.tables import AMOUNT, fitted, mixed, reference
 from thalweg import Failed
 
 ROWS = [
@@ -24,7 +28,30 @@ def german(value):
     return value if isinstance(value, str) else f"{value:,}".translate(str.maketrans(",.", ".,"))
 
 
+def zipped(*contents):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for place, content in enumerate(contents):
+            archive.writestr(f"{place}.csv", content)
+    return file.getvalue()
+
+
+def workbook(*sheets):
+    book = openpyxl.Workbook()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+FRAME = pd.DataFrame(ROWS[1:], columns=ROWS[0])
 FORMS = {
+    "zip": zipped(written().encode()),
+    "xlsx with a title": workbook([["Prices"], [], *ROWS]),
+    "JSON rows": FRAME.to_json(orient="records", indent=1).encode(),
+    "JSON columns": FRAME.to_json().encode(),
+    "JSON Lines": FRAME.to_json(orient="records", lines=True).encode(),
     "tabs": written("\t").encode(),
     "semicolons and decimal commas": written(";", cell=german).encode(),
     "thousands": written(cell=lambda value: f'"{value}"' if isinstance(value, str) else f'"{value:,}"').encode(),
@@ -84,14 +111,19 @@ LONG = b"a,b\n" + b"".join(b"%d,word\n" % row for row in range(50_000))
     [
         (b"a,b\n1,2\n3\n5,6\n7,8\n", "ragged_row", "Row 3"),
         (LONG + b"1,2,3\n", "ragged_row", "Row 50002"),
-        (LONG + b'1,"open\n2,b\n3,c\n', "unclosed_quote", "quote"),
+        (LONG + b'1,"open\n2,b\n3,c\n', "unclosed_quote", "`quoting`"),
         (gzip.compress(LONG)[:-3000], "damaged_file", "cut short"),
         (b"PAR1" + bytes(100), "damaged_file", "cut short"),
         (LONG + "1,Köln\n".encode("cp1252"), "wrong_encoding", "`encoding`"),
         (b"a;b\n1.234;5\n2.500;6\n", "ambiguous_decimal", "`decimal`"),
         (b"a,b\n", "empty_file", "no rows"),
         (b"\n\n", "empty_file", "no rows"),
-        (b"PK\x03\x04....", "unknown_format", "zip"),
+        (zipped(LONG)[:-3000], "damaged_file", "cut short"),
+        (zipped(b"a\n1\n", b"b\n2\n"), "many_files", "'1.csv'"),
+        (workbook(ROWS, ROWS), "ambiguous_sheet", "`sheet`"),
+        (LONG + b'1,"open\n2,b\n3,shut"\n4,d\n', "unclosed_quote", "Row 50001"),
+        (b'{"a": 1}\n{"a": 2}\n{"a": \n', "damaged_file", "Line 3"),
+        (b"\xd0\xcf\x11\xe0....", "unknown_format", "Excel"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -99,6 +131,35 @@ def test_a_broken_file_is_an_error_and_never_a_shorter_table(client, saved, cont
     with pytest.raises(Failed) as raised:
         client.upload(saved(content))
     assert raised.value.code == code and words in raised.value.message
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "rows"),
+    [
+        ("adult.data.gz", "column_15", 32_561),
+        ("bank-additional-full.csv.gz", "y", 41_188),
+        ("bike-hour.csv.gz", "cnt", 17_379),
+        ("titanic.csv", "Survived", 891),
+        ("winequality-red.csv", "quality", 1599),
+        ("winequality-white.csv", "quality", 4898),
+        ("a9a.gz", "label", 32_561),
+        ("a9a.t.gz", "label", 16_281),
+        ("SMSSpamCollection", "column_1", 5574),
+    ],
+)
+def test_a_public_file_fits_with_only_its_target_named(client, name, target, rows):
+    job, model = fitted(client, reference(f"files/{name}"), target=target)
+    assert (model.rows, job.stop_reason) == (rows, "converged")
+    assert job.metrics["loss"] < 0.8 * job.metrics["constant"]["loss"]
+
+
+def test_the_csv_spectrum_reads_as_its_expected_rows(client, tmp_path):
+    paths = list(reference("csv-spectrum/csvs").iterdir())
+    assert paths
+    for path in paths:
+        client.download(client.upload(path), tmp_path / "read.csv")
+        found = pd.read_csv(tmp_path / "read.csv", dtype=str, keep_default_na=False).to_dict("records")
+        assert found == json.loads(reference(f"csv-spectrum/json/{path.stem}.json").read_text()), path.name
 
 
 def test_csv_parquet_and_inline_rows_give_the_same_bits(client, tmp_path):

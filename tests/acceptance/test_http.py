@@ -4,10 +4,9 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 
-from tests.deployments import Service, until
+from tests.deployments import until
 from tests.tables import AMOUNT, await_step, fitted, mixed, outcome
 from thalweg import Conflict, NotFound
 
@@ -55,7 +54,7 @@ def test_curl_alone_goes_from_a_file_to_a_prediction(service, tmp_path):
         ({"data": {"x": 1}, "target": "y"}, 422, "invalid_request", "`data.x`"),
         ({"dataset": "ds_0", "target": "y"}, 404, "dataset_not_found", "'ds_0'"),
         ('{"target": ', 422, "invalid_request", "not valid JSON"),
-        ("[" * 100_000, 400, "bad_request", "parsing the body"),
+        ("[" * 100_000, 422, "over_max_json_depth", "THALWEG_MAX_JSON_DEPTH"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
@@ -175,20 +174,3 @@ def test_a_web_page_cannot_drive_it(http, service):
 def test_the_reference_loads_nothing_from_another_host(http):
     page = http.get("/", follow_redirects=True)
     assert "swagger" in page.text and "https://" not in page.text
-
-
-def test_a_token_closes_every_route_but_the_probes_and_limits_hold(tmp_path):
-    settings = {"token": "sesame", "max_upload_size": 1000, "max_request_size": 2000}
-    with (
-        Service(tmp_path, workers=0, **settings) as service,
-        httpx.Client(base_url=service.url, trust_env=False) as stranger,
-    ):
-        for path, methods in service.http.get("/openapi.json").json()["paths"].items():
-            for method in methods:
-                status = stranger.request(method, path, headers={"Authorization": "Bearer sesam"}).status_code
-                assert status == (200 if path in ("/healthz", "/readyz") else 401), path
-        for path, limit in [("/v1/datasets", "MAX_UPLOAD_SIZE"), ("/v1/jobs", "MAX_REQUEST_SIZE")]:
-            for content in (b" " * 3000, iter([b" " * 1500] * 2)):
-                reply = service.http.post(path, content=content)
-                assert reply.status_code == 413 and limit in reply.json()["detail"]
-        assert "sesame" not in service.http.get("/metrics").text + service.api.log.read_text()

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from thalweg.cli import demo, fitting, listing, serving, sweeping, using
+from thalweg.cli import demo, fitting, listing, serving, sweeping, tokens, using
 from thalweg.cli.output import printable
 from thalweg.shared.errors import ThalwegError
 
@@ -14,7 +14,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (demo, fitting, sweeping, using, listing, serving):
+for commands in (demo, fitting, sweeping, using, listing, serving, tokens):
     app.add_typer(commands.app)
 
 _WRONG_CALLS = {"bad_setting", "invalid_request", "no_such_file", "token_required"}

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from thalweg.client import Client
     from thalweg.shared.spec.dataset import Dataset
 
-_COLUMNS, _MODEL, _FILE = "Columns", "Model and optimizer", "Reading a CSV file"
+_COLUMNS, _MODEL, _FILE = "Columns", "Model and optimizer", "Reading the file"
 _Columns = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Repeat it, or use commas.", rich_help_panel=_COLUMNS)
 ]
@@ -63,6 +63,9 @@ class JobOptions:
     delimiter: _Reading = None
     decimal: _Reading = None
     encoding: _Reading = None
+    date_format: _Reading = None
+    sheet: _Reading = None
+    quoting: Annotated[bool | None, Option("--quoting/--no-quoting", rich_help_panel=_FILE)] = None
     header: Annotated[bool | None, Option("--header/--no-header", rich_help_panel=_FILE)] = None
 
     def checked(self) -> dict[str, Any]:
@@ -98,7 +101,8 @@ class JobOptions:
         from rich.console import Console
 
         delimiter = "\t" if self.delimiter == r"\t" else self.delimiter
-        reading = given(delimiter=delimiter, decimal=self.decimal, encoding=self.encoding, header=self.header)
+        names = ("decimal", "encoding", "header", "date_format", "sheet", "quoting")
+        reading = given(delimiter=delimiter, **{name: getattr(self, name) for name in names})
         with Console(stderr=True).status("reading the data"):
             dataset = client.upload(self.file, **reading) if locate(self.file) else client.dataset(self.file)
         for warning in dataset.warnings:

@@ -10,12 +10,13 @@ import time
 from collections.abc import Callable
 from typing import IO
 
+from thalweg.service.opening import open_store
 from thalweg.service.supervisor import Supervisor
 from thalweg.shared import home
 from thalweg.shared.errors import Conflict, Invalid, ThalwegError
 from thalweg.shared.logs import configure_logs, log
 from thalweg.shared.settings import Settings
-from thalweg.shared.store import reconciler, tasks
+from thalweg.shared.store import reconciler, tasks, tokens
 from thalweg.shared.store.stores import Store
 
 
@@ -24,9 +25,12 @@ def serve(settings: Settings, host: str, port: int, workers: int, *, transient: 
     configure_logs(quiet=transient)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     stopping = threading.Event()
-    with _sole_service(settings) as announcement, _listen(settings, host, port) as listener:
-        store = Store(settings)
-        store.database.migrate()
+    settings.require_token |= not home.is_loopback(host)
+    store = open_store(settings)
+    store.database.migrate()
+    if settings.require_token and not settings.token and not tokens.listed(store):
+        raise Invalid("token_required", f"To listen on {host}, set THALWEG_TOKEN, or run `thalweg token create`.")
+    with _sole_service(settings) as announcement, _listen(host, port) as listener:
         supervisor = Supervisor(settings, workers, quiet=transient)
         try:
             # Imported while the workers start.
@@ -70,9 +74,7 @@ def _sole_service(settings: Settings) -> IO[str]:
     return file
 
 
-def _listen(settings: Settings, host: str, port: int) -> socket.socket:
-    if not settings.token and not home.is_loopback(host):
-        raise Invalid("token_required", f"To listen on {host}, set THALWEG_TOKEN to a long secret.")
+def _listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048

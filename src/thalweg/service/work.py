@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 
+from thalweg.service.opening import open_store
 from thalweg.shared.errors import Unavailable
 from thalweg.shared.logs import configure_logs, log
 from thalweg.shared.settings import Settings
@@ -16,7 +17,7 @@ from thalweg.worker.main import run_worker
 def work(settings: Settings, supervised_as: str | None, quiet: bool) -> None:
     configure_logs(quiet)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # as a container's first process, it would be ignored
-    store, alive = Store(settings), settings.in_home("worker.alive")
+    store, alive = open_store(settings), settings.in_home("worker.alive")
     if not supervised_as:
         _migrate_patiently(store)
         run_worker(store, new_id("worker"), alive.touch)

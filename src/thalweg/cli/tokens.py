@@ -1,0 +1,48 @@
+"""`thalweg token`. It opens the service's database itself, so a token can never be used to make another."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from thalweg.cli.options import Home
+from thalweg.cli.output import print_table
+
+if TYPE_CHECKING:
+    from thalweg.shared.store.stores import Store
+
+app = typer.Typer(name="token", help="Make, list and revoke named tokens, on the service's host.", no_args_is_help=True)
+
+
+@app.command()
+def create(name: str, read_only: Annotated[bool, typer.Option("--read-only")] = False, home: Home = None) -> None:
+    """Print a new token. It cannot be shown again."""
+    from thalweg.shared.store import tokens
+
+    print(tokens.create(_store(home), name, read_only))
+
+
+@app.command("list")
+def list_(home: Home = None) -> None:
+    from thalweg.shared.store import tokens
+
+    print_table(
+        ["name", "may"],
+        ([name, "read and predict" if read_only else "do anything"] for name, read_only in tokens.listed(_store(home))),
+    )
+
+
+@app.command()
+def revoke(name: str, home: Home = None) -> None:
+    """It stops working at once."""
+    from thalweg.shared.store import tokens
+
+    tokens.revoke(_store(home), name)
+
+
+def _store(home: Path | None) -> "Store":
+    from thalweg.service.opening import open_store
+    from thalweg.shared.settings import Settings
+
+    (store := open_store(Settings.load(home=home))).database.migrate()
+    return store

@@ -1,0 +1,105 @@
+"""A table reads back the same from any form, and a damaged file gives nothing worse than a clear error."""
+
+import csv
+import datetime
+import gzip
+import io
+import json
+import random
+
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.acceptance.test_files import workbook, zipped
+from thalweg import Invalid
+from thalweg.shared.data.sources import FileSource
+from thalweg.shared.data.table import ingest
+from thalweg.shared.formats.tabular import download
+from thalweg.shared.spec.dataset import ReadOptions
+from thalweg.shared.store.blobs import FolderBlobs
+
+NAMES = ["count", "price", "day", "note"]
+
+
+def as_csv(rows, delimiter=",", decimal=".", encoding="utf-8", **dialect):
+    cells = [[f"{cell:.2f}".replace(".", decimal) if isinstance(cell, float) else cell for cell in row] for row in rows]
+    csv.writer(text := io.StringIO(newline=""), delimiter=delimiter, **dialect).writerows([NAMES, *cells])
+    return text.getvalue().encode(encoding)
+
+
+def records(rows):
+    return [dict(zip(NAMES, row, strict=True)) for row in rows]
+
+
+def by_arrow(open_writer):
+    def write(rows):
+        table, sink = pa.Table.from_pylist(records(rows)), pa.BufferOutputStream()
+        with open_writer(sink, table.schema) as writer:
+            writer.write_table(table)
+        return sink.getvalue().to_pybytes()
+
+    return write
+
+
+FORMS = {
+    "csv": as_csv,
+    "all quoted": lambda rows: as_csv(rows, quoting=csv.QUOTE_ALL),
+    "tabs in UTF-16": lambda rows: as_csv(rows, "\t", encoding="utf-16"),
+    "German": lambda rows: as_csv(rows, ";", ",", "cp1252"),
+    "gzip": lambda rows: gzip.compress(as_csv(rows), mtime=0),
+    "zstd": lambda rows: pa.compress(as_csv(rows), "zstd", asbytes=True),
+    "zip": lambda rows: zipped(as_csv(rows)),
+    "json": lambda rows: json.dumps(records(rows), default=str).encode(),
+    "jsonl": lambda rows: "".join(json.dumps(row, default=str) + "\n" for row in records(rows)).encode(),
+    "xlsx": lambda rows: workbook([NAMES, *rows]),
+    "parquet": by_arrow(pyarrow.parquet.ParquetWriter),
+    "arrow": by_arrow(pa.ipc.new_file),
+    "arrow stream": by_arrow(pa.ipc.new_stream),
+}
+ROW = st.tuples(
+    st.integers(-(10**9), 10**9),
+    st.none() | st.integers(-(10**6), 10**6).map(lambda cents: cents / 100),
+    st.dates(datetime.date(1950, 1, 1), datetime.date(2100, 1, 1)),
+    st.none() | st.text('ab é€,;"\n\t', max_size=6).map(lambda text: f"x{text}y"),
+)
+
+
+def read(folder, content):
+    (folder / "file").write_bytes(content)
+    blobs = FolderBlobs(folder / "blobs")
+    found = ingest(lambda: [FileSource(folder / "file", ReadOptions(), folder)], blobs, "table")
+    return pyarrow.parquet.read_table(
+        io.BytesIO(b"".join(download(found.table, found.columns, blobs, "parquet")))
+    ).to_pylist()
+
+
+@pytest.mark.parametrize("form", FORMS)
+@settings(derandomize=True, max_examples=40, deadline=None, database=None)
+@given(rows=st.lists(ROW, min_size=1, max_size=6))
+def test_a_table_reads_back_the_same(tmp_path_factory, form, rows):
+    assert read(tmp_path_factory.mktemp("read"), FORMS[form](rows)) == records(rows)
+
+
+@pytest.mark.parametrize("form", [*FORMS, "libsvm"])
+def test_a_damaged_file_is_read_or_clearly_refused(tmp_path, form):
+    rows = [(place, place / 4, datetime.date(2024, 1, 1 + place), f'x"{place},\ny') for place in range(8)]
+    whole, damage, refused = (
+        b"1 1:2 7:0.5 # c\n-1 qid:1 3:1e3\n" * 4 if form == "libsvm" else FORMS[form](rows),
+        random.Random(form),
+        0,
+    )
+    for _ in range(150):
+        content = bytearray(whole)
+        for _ in range(damage.randint(1, 4)):
+            start = damage.randrange(len(content))
+            content[start : start + damage.choice([0, 1, 1, 9, len(whole) // 3])] = damage.choice(
+                [b'"', b",", b"\n", b":", b"9" * 30, damage.randbytes(1)]
+            )
+        try:
+            assert read(tmp_path, bytes(content))
+        except Invalid:
+            refused += 1
+    assert refused
