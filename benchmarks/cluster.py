@@ -68,11 +68,12 @@ def recovery(folder):
 def scaling(folder):
     tables = {
         "narrow (2M x 100)": (data.frame_of(*data.dense(2_000_000, 100)), {"target": "y", **steps(300)}),
+        "softmax (1M x 20, 10 classes)": (mixed(1_000_000, numbers=20, levels=10), {"target": "group", **steps(100)}),
         "wide (4M rows, 100,000 levels)": (mixed(4_000_000, numbers=10, levels=100_000), {**EVENT, **steps(400)}),
     }
     with PostgreSQL() as postgresql, Cluster(folder, postgresql) as cluster:
-        cluster.add_workers(1)
         for name, (table, job) in tables.items():
+            (first,) = cluster.add_workers(1)
             dataset = cluster.client.upload(table)
 
             def fit(dataset=dataset, job=job):
@@ -80,17 +81,23 @@ def scaling(folder):
 
             fit()
             alone, together = [], []
-            for _ in range(3):
+            for _ in range(2):
                 alone.append(timed(fit)[0])
                 (second,) = cluster.add_workers(1)
                 together.append(timed(fit)[0])
                 second.popen.terminate()
                 second.popen.wait()
+            first.popen.terminate()
+            (threaded,) = cluster.add_workers(1, threads=2)
+            by_threads = timed(fit)[0]  # what this machine's two cores can give at best
+            threaded.popen.terminate()
+            threaded.popen.wait()
             one, two = statistics.median(alone), statistics.median(together)
             a_round = 1000 / job["stop"]["max_steps"]
             print(
                 f"{name}: one worker {one:.1f} s, two {two:.1f} s: {one / two:.2f}x (goal 1.7x); "
-                f"a round {one * a_round:.1f} ms and {two * a_round:.1f} ms"
+                f"a round {one * a_round:.1f} ms and {two * a_round:.1f} ms; "
+                f"one worker of two threads {one / by_threads:.2f}x"
             )
         with redis.Redis.from_url(cluster.redis.url) as server:
             for parameters in (101, 100_011):

@@ -39,7 +39,7 @@ def refits(folder):
             )
             print(
                 f"{name}, 5% more rows, passes to a gap of 1e-6: "
- f"cold {cold:.0f}, warm {warm:.0f}: {warm / cold:.2f} (goal 0.5)"
+                f"cold {cold:.0f}, warm {warm:.0f}: {warm / cold:.2f} (goal 0.5)"
             )
         before, after = before_and_after(client, data.frame_of(*data.fashion("train")))
         job = {
@@ -56,11 +56,11 @@ def refits(folder):
         reached = next((point.step for point in warm if point.validation_loss <= best.validation_loss), None)
         print(
             f"Network: cold is best at step {best.step} ({best.validation_loss:.4f}); "
- f"warm starts at {warm[0].validation_loss:.4f},"
+            f"warm starts at {warm[0].validation_loss:.4f},"
         )
         print(
             f"  is best at {min(point.validation_loss for point in warm):.4f}, "
- f"and matches cold at step {reached} (goal: a third)\n"
+            f"and matches cold at step {reached} (goal: a third)\n"
         )
 
 

@@ -22,7 +22,7 @@ class Limits(BaseSettings):
 
     upload_size: ByteSize = ByteSize(100 * 2**30)
     unpacked_size: ByteSize = ByteSize(100 * 2**30)
-    document_size: ByteSize = ByteSize(512 * 2**20)  # of files that are read whole: JSON, and xlsx unpacked
+    document_size: ByteSize = ByteSize(256 * 2**20)  # of files that are read whole: JSON, and xlsx unpacked
     request_size: ByteSize = ByteSize(64 * 2**20)
     line_size: ByteSize = ByteSize(2 * 2**20)
     json_depth: PositiveInt = 32

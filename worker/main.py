@@ -1,6 +1,7 @@
 """Starts a worker: Celery's solo pool, since the kernels' threads and Arrow do not survive a fork."""
 
 import contextlib
+import ctypes
 import gc
 import os
 import threading
@@ -26,6 +27,7 @@ def run_worker(store: Store, id: str, on_beat: Callable[[], object] = lambda: No
     slot = Slot(store, id)
     threadpool_limits(1)  # BLAS rounds differently on more threads, and ours already fill the cores
     gc.freeze()
+    _keep_freed_memory()
     app = store.queue.app
 
     def wake() -> None:
@@ -46,6 +48,14 @@ def run_worker(store: Store, id: str, on_beat: Callable[[], object] = lambda: No
         log.exception("celery_failed")
     slot.stop()
     beating.join()  # it ends the process
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large arrays back to the system, and every round would then fault its own in again."""
+    trim_threshold, mmap_threshold = -1, -3
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(trim_threshold, 64 * 2**20)
+        mallopt(mmap_threshold, 32 * 2**20)
 
 
 def _keep_beating(slot: Slot, on_beat: Callable[[], object]) -> None:

@@ -98,16 +98,30 @@ class Supervised:
     def _inherited_secants(self) -> Array | None:
         """For a refit of the same objective. Inputs that are new have no part in them."""
         parent, sources = self.ingredients.parent, self.formulation.start.sources
-        is_same = parent and parent.loss == self.form.loss_name and self.form.is_plain and not self.formulation.is_pulled
+        is_same = (
+            parent and parent.loss == self.form.loss_name and self.form.is_plain and not self.formulation.is_pulled
+        )
         if not (parent and is_same and parent.secants is not None):
             return None
-        return np.asarray(parent.secants[:, :, sources] * ((sources >= 0) & self.problem.free) * np.array([[1], [self.problem.scale]]))
+        return np.asarray(
+            parent.secants[:, :, sources] * ((sources >= 0) & self.problem.free) * np.array([[1], [self.problem.scale]])
+        )
 
     def _secants(self, state: State) -> Array | None:
         """Only a wide model needs them: a narrow one's curvature is measured whole."""
-        is_wanted = isinstance(state, AutoState) and self.form.is_plain and self.problem.has_tail and not state.smoothing
-        kept = state.secants[::-1][: _MOST_STORED_VALUES // (2 * self.form.size)] if isinstance(state, AutoState) and is_wanted else []
-        return np.array([(secant.move, secant.change / self.problem.scale) for secant in kept[::-1]], np.float32) if kept else None
+        is_wanted = (
+            isinstance(state, AutoState) and self.form.is_plain and self.problem.has_tail and not state.smoothing
+        )
+        kept = (
+            state.secants[::-1][: _MOST_STORED_VALUES // (2 * self.form.size)]
+            if isinstance(state, AutoState) and is_wanted
+            else []
+        )
+        return (
+            np.array([(secant.move, secant.change / self.problem.scale) for secant in kept[::-1]], np.float32)
+            if kept
+            else None
+        )
 
     def _runs_away(self, position: Position) -> bool:
         problem, state = self.problem, position.state

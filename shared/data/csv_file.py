@@ -191,9 +191,7 @@ def _refuse_swallowed_rows(batch: pa.RecordBatch, delimiter: str, rows_before: i
             separators = batch.num_columns - 1
             is_rows = counts == [separators - place, *[separators] * (len(counts) - 2), place]
             if is_rows and (len(counts) > 2 or separators > 1 or delimiter != ","):
-                message = (
-                    f"Row {rows_before + row + 1} opens a quotation that takes in {len(counts) - 1} rows."
-                )
+                message = f"Row {rows_before + row + 1} opens a quotation that takes in the rows after it."
                 raise Invalid("unclosed_quote", f"{message} {_MEND_QUOTES}")
 
 

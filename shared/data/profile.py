@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -16,6 +17,7 @@ from thalweg.shared.spec.dataset import Cell, Column, ColumnType, ReadOptions
 
 _FEW = 50
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z]I[dD]|(?i:index|row[._ ]?names)|column_1|Unnamed: 0|__index.*")
+_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt)\W*")
 _PADDED = r"^0\d+$"
 # Money, percentages, another decimal mark, dates that are not ISO: not levels, whatever else they are.
 _NUMBER_LIKE = (
@@ -99,6 +101,15 @@ def _narrowed(numbers: pa.Array) -> pa.Array:
     return numbers
 
 
+def ends_in_a_total(tallies: "Collection[Tally]") -> bool:
+    """Whether the last row is called a total, and is one."""
+    is_labelled = any(isinstance(tally.last, str) and _TOTAL.fullmatch(tally.last) for tally in tallies)
+    numbers = [
+        (tally.last, tally.total) for tally in tallies if isinstance(tally.last, int | float) and tally.present > 2
+    ]
+    return is_labelled and any(last and math.isclose(2 * last, total, rel_tol=1e-3) for last, total in numbers)
+
+
 @dataclass
 class Tally:
     """What is known of a column from the parts seen so far."""
@@ -112,6 +123,8 @@ class Tally:
     low: float = math.inf
     low_row: int = 0
     high: float = -math.inf
+    total: float = 0.0
+    last: object = None
     spaces: int = 0  # in text
     odd: Cell | None = None  # the first infinite number, or the first text that is no number
     numeric_cells: int = 0  # among text
@@ -122,7 +135,7 @@ class Tally:
 
     @classmethod
     def of(cls, name: str, column: pa.Array, options: ReadOptions) -> "Tally":
-        tally = cls(name, rows=len(column))
+        tally = cls(name, rows=len(column), last=None if pa.types.is_timestamp(column.type) else column[-1].as_py())
         if pa.types.is_dictionary(column.type):
             tally._count_labels(column, options.decimal or ".")
             tally.date_formats = dates.formats_that_fit(column.dictionary, options.date_format)
@@ -146,6 +159,7 @@ class Tally:
             self.whole = not (values % 1).any()
         if len(values):
             self.low, self.high = float(values.min()), float(values.max())
+            self.total = float(values.sum()) if max(-self.low, self.high) < 1e200 else 0.0
         if self.types == {"number"} and len(np.unique(values[: 8 * _FEW])) <= self._most_distinct():
             self._add_distinct(pc.unique(pa.array(values + 0.0)))  # adding 0 makes -0 into 0
         else:
@@ -190,6 +204,7 @@ class Tally:
         self._add_distinct(later.distinct)
         self.low_row = first_row + later.low_row if later.low < self.low else self.low_row
         self.spaces += later.spaces
+        self.total, self.last = self.total + later.total, later.last
         self.low, self.high = min(self.low, later.low), max(self.high, later.high)
         if later.odd and not self.odd:
             self.odd = Cell(row=first_row + later.odd.row, value=later.odd.value)

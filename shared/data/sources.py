@@ -108,7 +108,9 @@ class FileSource:
             raise Invalid("wrong_encoding", message) from None
         except (pa.ArrowException, OSError) as error:
             # EINVAL is a seek to where a damaged archive says that its contents are.
-            if getattr(error, "errno", None) not in (None, errno.EINVAL) or isinstance(error, MemoryError):  # the machine's trouble, not the file's
+            if getattr(error, "errno", None) not in (None, errno.EINVAL) or isinstance(
+                error, MemoryError
+            ):  # the machine's trouble, not the file's
                 raise
             reason = str(error).replace(str(self.path), "the file").strip()
             raise Invalid("damaged_file", f"{where}The file is damaged or cut short: {reason}") from None

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 from pydantic_core import to_jsonable_python
 
-from thalweg.shared.data.profile import Tally, typed
+from thalweg.shared.data.profile import Tally, ends_in_a_total, typed
 from thalweg.shared.data.sources import Source
 from thalweg.shared.errors import Invalid
 from thalweg.shared.limits import enforce
@@ -71,6 +71,8 @@ def ingest(
         writer.write(sources(), threads, on_progress)
     if not writer.rows:
         raise Invalid("empty_file", "The table has no rows.")
+    if writer.read_as.format in ("csv", "xlsx") and ends_in_a_total(writer.tallies.values()):
+        raise Invalid("total_row", f"The last row, {writer.rows:,}, is the total of the others. Remove it.")
     columns = [tally.column(writer.rows, date_formats.get(name)) for name, tally in writer.tallies.items()]
     warnings = []
     if writer.read_as.header is False:

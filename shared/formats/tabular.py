@@ -12,7 +12,7 @@ import pyarrow.csv
 import pyarrow.parquet
 from scipy.special import ndtri, stdtrit
 
-from thalweg.shared.data.cells import label_of
+from thalweg.shared.data.cells import as_floats, label_of
 from thalweg.shared.data.model import FittedModel
 from thalweg.shared.data.sparse import SPARSE
 from thalweg.shared.data.table import Table
@@ -42,7 +42,7 @@ def _uniform(column: Column, cells: pa.Array, for_csv: bool) -> pa.Array:
     if column.type == "sparse":
         return _as_pairs(cells.cast(SPARSE)) if for_csv else cells.cast(SPARSE)
     if column.type == "number":
-        return cells.cast(pa.int64() if column.whole else pa.float64(), safe=False)
+        return cells.cast(pa.int64()) if column.whole else pa.array(as_floats(cells), from_pandas=True)
     if column.type == "datetime":
         return cells.cast(pa.date32() if column.whole else pa.timestamp("us"))
     if for_csv and pa.types.is_dictionary(cells.type):

@@ -4,7 +4,8 @@ Where the preconditioner is exact, that is Newton's method. A kinked loss is smo
 """
 
 import math
-import os
+
+import numpy as np
 
 from thalweg.shared.learn.batches import Batch, first_batch, next_batch
 from thalweg.shared.learn.curvature import centred_inputs, precondition, sample_rows
@@ -16,7 +17,7 @@ from thalweg.shared.records import Array
 from thalweg.shared.spec.base import Notice
 from thalweg.shared.spec.optimizer import DEFAULT_TOLERANCE, Optimizer, Stop
 
-_MEMORY = int(os.environ.get("MEM",20))
+_MEMORY = 20
 _STALE_MARGIN = 0.2  # a typical change in margin after which curvature is measured again
 _KINKED_TOLERANCE = 3e-5  # the default where each further digit takes many passes
 _TIGHTENING = 4
@@ -42,9 +43,10 @@ class Auto:
 
     def __init__(self, objective: Objective, stop: Stop, inherited: Array | None = None) -> None:
         """`inherited`: secants from the fit of a parent to much the same rows."""
-        self.inherited = [] if inherited is None else inherited.astype(np.float64)
+        self.inherited = np.empty(0) if inherited is None else inherited.astype(np.float64)
         self.objective, self.problem, self.loss = objective, objective.problem, objective.form.loss
-        is_cheap = self.problem.small and not (self.problem.has_tail and (self.loss.kinked or self.problem.has_l1))
+        is_slow = self.loss.kinked or self.problem.has_l1 or self.problem.rows * self.problem.entries > 1e6
+        is_cheap = self.problem.small and not (self.problem.has_tail and is_slow)
         self.polish = stop.tolerance == 0 or (is_cheap and stop.tolerance == DEFAULT_TOLERANCE)
         if self.loss.kinked and self.problem.has_tail and "tolerance" not in stop.model_fields_set:
             stop = stop.model_copy(update={"tolerance": _KINKED_TOLERANCE})
@@ -88,7 +90,11 @@ class Auto:
             parameters = (by_input - (centred * (by_input - anchor).mean(axis=1))[:, None]).ravel()
         self._smooth(smoothing)
         at = self.objective.evaluate(parameters, with_diagonal=True)
-        secants = [Secant(move=move, change=change, bend=bend) for move, change in self.inherited if (bend := move @ change) > 0]
+        secants = [
+            Secant(move=move, change=change, bend=bend)
+            for move, change in self.inherited
+            if (bend := move @ change) > 0
+        ]
         state = AutoState(at=at, smoothing=smoothing, secants=secants)
         return self._aim(self._measure(state)) if math.isfinite(at.value) else state
 

@@ -149,17 +149,19 @@ def accumulate(
 def update(
     rule: Any, state: Array, gradient: Array, share: float, terms: Array, t: float, rate: float, constants: Array
 ) -> None:
-    """One update of `state` (parameters, first and second moments) by `share` of `gradient`, which it empties.
+    """One update of `state` (parameters, first and second moments) by `share` of `gradient`, which it uses up.
 
-    The rows of `terms` are, by parameter: whether it is free, its l2, the point that l2 pulls to,
-    its l1, and whether weight decay acts on it.
+    The rows of `terms` are, by parameter: whether weight decay acts on it; and then, unless all
+    are free and unpenalised, whether it is free, its l2, the point that l2 pulls to, and its l1.
     """
-    parameters, free, l2, anchor, l1 = state[0], terms[0], terms[1], terms[2], terms[3]
-    for j in range(len(parameters)):
-        gradient[j] = free[j] * (share * gradient[j] + l2[j] * (parameters[j] - anchor[j]))
-    rule(parameters, gradient, state[1], state[2], t, rate, constants, terms[4])
-    for j in range(len(parameters)):
-        gradient[j], reach, w = 0.0, rate * l1[j], parameters[j]
+    parameters, is_plain = state[0], len(terms) == 1
+    for j in range(len(parameters) if is_plain else 0):
+        gradient[j] *= share
+    for j in range(0 if is_plain else len(parameters)):
+        gradient[j] = terms[1, j] * (share * gradient[j] + terms[2, j] * (parameters[j] - terms[3, j]))
+    rule(parameters, gradient, state[1], state[2], t, rate, constants, terms[0])
+    for j in range(0 if is_plain else len(parameters)):
+        reach, w = rate * terms[4, j], parameters[j]
         parameters[j] = 0.0 if abs(w) <= reach else w - reach if w > 0 else w + reach
 
 
@@ -178,6 +180,7 @@ def descend(
         stop = min(start + batch_size, len(target))
         accumulate(inputs, target, weight, offset, loss, shape, 0.0, start, stop, state[0], gradient, none, totals)
         update(rule, state, gradient, scale / (stop - start), terms, done + batch + 1, rates[batch], constants)
+        gradient.fill(0)
 
 
 @kernel((_LOSS, _IN, _IN, REAL, REAL, MATRIX))

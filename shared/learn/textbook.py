@@ -74,9 +74,10 @@ class Textbook:
         problem, decays = self.problem, np.array(self.problem.free, float)
         for layer in self.form.layers(decays):
             layer[0] = 0
-        return np.array(
-            [problem.free, problem.l2 * self._scale, problem.anchor, problem.l1 * problem.free * self._scale, decays]
-        )
+        if problem.free.all() and not (problem.l2.any() or problem.has_l1):
+            return decays[None]
+        l2 = problem.l2 * (0 if self.is_full_batch else self._scale)  # a full gradient has it already
+        return np.array([decays, problem.free, l2, problem.anchor, problem.l1 * problem.free * self._scale])
 
     def _schedule(self, horizon: float) -> Schedule:
         if (
@@ -129,11 +130,8 @@ class Textbook:
     def _update(self, at: Evaluation, moments: Array, done: int, rates: Array) -> tuple[Evaluation, Array]:
         problem = self.problem
         if self.is_full_batch:
-            state, terms = (
-                np.vstack([at.parameters, moments]),
-                self._terms * [[1], [0], [0], [1], [0]],
-            )  # l2 is in the gradient
-            kernels.update(UPDATES["gd"], state, at.gradient.copy(), 1.0, terms, done + 1, rates[0], np.empty(0))
+            state, gradient = np.vstack([at.parameters, moments]), at.gradient.copy()
+            kernels.update(UPDATES["gd"], state, gradient, 1.0, self._terms, done + 1, rates[0], np.empty(0))
             return self.objective.evaluate(state[0]), moments
         sums = self.objective.ask(self._local_steps(at.parameters, moments, done, rates))
         movement = sums["movement"] / problem.rows

@@ -24,7 +24,7 @@ from thalweg.shared.spec.optimizer import Optimizer, Stop
 _EARLY_UPDATES, _LATER_UPDATES, _UPDATES_A_STEP = 250, 500, 10
 _EXAGGERATION = 12.0
 _MOST_ROWS_PAIR_BY_PAIR = 1500
-_WIDEST_CELL = 0.5
+_WIDEST_CELL = 0.35  # at 0.5 the KL divergence ends 2% higher
 _SINGLE = types.float32
 
 

@@ -11,12 +11,23 @@ from tests.deployments import environment
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = {f"{page.stem}-{place}": code for page in PAGES for place, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)) if "import " in code}
+EXAMPLES = {
+    f"{page.stem}-{place}": code
+    for page in PAGES
+    for place, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    if "import " in code
+}
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_a_whole_example_runs(service, tmp_path, name):
-    done = subprocess.run([sys.executable, "-c", EXAMPLES[name]], env=environment(url=service.url), cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", EXAMPLES[name]],
+        env=environment(url=service.url),
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
     assert done.returncode == 0, done.stderr
 
 

@@ -116,6 +116,7 @@ LONG = b"a,b\n" + b"".join(b"%d,word\n" % row for row in range(50_000))
         (b"PAR1" + bytes(100), "damaged_file", "cut short"),
         (LONG + "1,Köln\n".encode("cp1252"), "wrong_encoding", "`encoding`"),
         (b"a;b\n1.234;5\n2.500;6\n", "ambiguous_decimal", "`decimal`"),
+        (b"a,b\nx,2\ny,3.5\nTotal,5.5\n", "total_row", "row, 3,"),
         (b"a,b\n", "empty_file", "no rows"),
         (b"\n\n", "empty_file", "no rows"),
         (zipped(LONG)[:-3000], "damaged_file", "cut short"),

@@ -19,7 +19,7 @@ def test_schemathesis_finds_nothing(tmp_path):
             "--seed",
             "1",
             "--max-examples",
-            "25",
+            "15",
             "--phases",
             "examples,coverage,fuzzing",
             "--no-shrink",

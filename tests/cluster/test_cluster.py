@@ -7,7 +7,8 @@ import signal
 import pytest
 
 from tests.deployments import Cluster, until
-from tests.tables import EVENT, await_step, fitted, mixed, outcome
+from tests.tables import AMOUNT, EVENT, await_step, fitted, mixed, outcome, trace
+from thalweg.shared.spec.optimizer import RULES
 
 JOBS = {
     "auto": {**EVENT, "stop": {"tolerance": 0}},
@@ -59,6 +60,26 @@ def test_any_number_of_workers_and_threads_gives_the_same_bits(cluster, crew_of,
             kind = "gather" if name == "auto" else "ask"  # the first job builds the shards
             until(lambda job=job, kind=kind: any(shares_done(worker, job, kind) for worker in crew))
     cluster.client.delete_dataset(dataset.id)
+
+
+def test_every_model_and_rule_gives_the_same_bits_on_a_crew(service, cluster, crew_of):
+    crew, table = crew_of(3), mixed(120_000, numbers=30)
+    table["note"] = "a word like " + table["x0"].round(1).astype(str) + " or " + table["x1"].round().astype(str)
+    common = {"text": ["note"], "shards": 6, "stop": {"tolerance": 0, "max_steps": 40}}
+    jobs = {name: {**EVENT, "optimizer": {"name": name, "batch_size": 64}} for name in RULES.keys() - {"gd"}}
+    jobs |= {
+        "softmax": {"target": "group"},
+        "quantile lasso": {**AMOUNT, "model": {"loss": "quantile", "l1": 1e-3}},
+        "network": {**EVENT, "model": {"type": "mlp", "hidden": [16], "dropout": 0.1}},
+        "tsne": {"model": {"type": "tsne"}, "stop": {"max_steps": 8}},
+    }
+    for name, spec in jobs.items():
+        rows = table.head(20_000) if name == "tsne" else table
+        alone, shared = (deployment.client.submit(rows, **common | spec).wait() for deployment in (service, cluster))
+        assert alone.result().parameters() == shared.result().parameters(), name
+        assert trace(alone.history()) == trace(shared.history()), name
+    until(lambda: any(shares_done(worker, shared, "ask_arrays") for worker in crew))
+    assert any(shares_done(worker, job, "ask") for worker in crew for job in cluster.client.jobs())
 
 
 def shares_done(worker, job, kind):
