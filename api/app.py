@@ -2,10 +2,22 @@ from collections.abc import Callable
 from importlib.metadata import version
 
 from fastapi import FastAPI
-from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 
-from thalweg.api import datasets, exports, jobs, models, names, operations, predictions, problems, sweeps
+from thalweg.api import (
+    dashboard,
+    datasets,
+    demo,
+    exports,
+    jobs,
+    models,
+    names,
+    operations,
+    predictions,
+    problems,
+    sweeps,
+    views,
+)
 from thalweg.api.guard import Guard
 from thalweg.shared.store.stores import Store
 
@@ -21,9 +33,9 @@ def create_app(store: Store, is_stopping: Callable[[], bool] = lambda: False) ->
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.store, app.state.is_stopping = store, is_stopping
-    for resource in (datasets, jobs, sweeps, models, predictions, names, exports, operations):
+    for resource in (datasets, jobs, sweeps, models, predictions, names, exports, views, demo, operations):
         app.include_router(resource.router)
-    app.add_route("/", lambda request: RedirectResponse("docs"), include_in_schema=False)
+    dashboard.install(app)
     problems.install(app)
     app.add_middleware(Guard, store.settings)
     app.add_middleware(operations.Timing)

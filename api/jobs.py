@@ -18,6 +18,7 @@ _CANCEL_SECONDS = 2
 
 class JobFilter(Paging):
     status: JobStatus | None = None
+    search: Name | None = Field(None, description="Part of the name, the id or the target, in either case.")
 
 
 class HistoryQuery(Waiting):
@@ -42,7 +43,7 @@ async def submit_job(
 
 @router.get("")
 def list_jobs(store: Stored, wanted: Annotated[JobFilter, Query()]) -> Page[Job]:
-    return jobs.page(store, wanted.cursor, wanted.limit, wanted.status)
+    return jobs.page(store, wanted.cursor, wanted.limit, wanted.status, wanted.search)
 
 
 @router.get("/{id}")

@@ -22,6 +22,7 @@ from thalweg.worker.ingest import ingest_dataset
 from thalweg.worker.lease import Interrupted, Lease
 from thalweg.worker.predict import predict_dataset
 from thalweg.worker.scoring import evaluate_model
+from thalweg.worker.surface import map_surface
 from thalweg.worker.sweep import advance_sweep
 from thalweg.worker.work import Threads, mapped
 
@@ -29,6 +30,7 @@ _TASKS = {
     "ingest": ingest_dataset,
     "predict": predict_dataset,
     "evaluate": evaluate_model,
+    "surface": map_surface,
     "sweep": advance_sweep,
     "fit": fit_job,
 }

@@ -81,7 +81,7 @@ class Worker(BaseModel):
     host: str
     pid: int
     threads: int
-    activity: Literal["idle", "ingest", "predict", "evaluate", "sweep", "fit", "assist"]
+    activity: Literal["idle", "ingest", "predict", "evaluate", "surface", "sweep", "fit", "assist"]
     subject: str | None = Field(description="The dataset or job that it works on.")
     created_at: datetime
     seen_at: datetime

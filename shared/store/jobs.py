@@ -64,11 +64,15 @@ def get(store: Store, id: str) -> Job:
     return Job.model_validate(row(store, id))
 
 
-def page(store: Store, cursor: str | None, limit: int, status: JobStatus | None) -> Page[Job]:
+def page(
+    store: Store, cursor: str | None, limit: int, status: JobStatus | None, search: str | None = None
+) -> Page[Job]:
+    conditions = [jobs.c.status == status] if status else []
+    if search:
+        texts = (jobs.c.name, jobs.c.id, jobs.c.spec["target"].as_string())
+        conditions.append(sa.or_(*(text.icontains(search, autoescape=True) for text in texts)))
     with store.database.reading() as connection:
-        return Page[Job].model_validate(
-            page_of(connection, jobs, cursor, limit, *[jobs.c.status == status] if status else [])
-        )
+        return Page[Job].model_validate(page_of(connection, jobs, cursor, limit, *conditions))
 
 
 def update(connection: sa.Connection, id: str, **values: Any) -> None:

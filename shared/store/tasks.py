@@ -16,8 +16,15 @@ from thalweg.shared.store.database import Now, new_id, row_of, upsert
 from thalweg.shared.store.stores import Store
 from thalweg.shared.store.tables import datasets, evaluations, jobs, models, sweeps, tasks, workers
 
-Kind = Literal["ingest", "predict", "evaluate", "sweep", "fit"]
-_SUBJECTS = {"ingest": datasets, "predict": datasets, "evaluate": evaluations, "sweep": sweeps, "fit": jobs}
+Kind = Literal["ingest", "predict", "evaluate", "surface", "sweep", "fit"]
+_SUBJECTS = {
+    "ingest": datasets,
+    "predict": datasets,
+    "evaluate": evaluations,
+    "surface": evaluations,
+    "sweep": sweeps,
+    "fit": jobs,
+}
 _MOST_DEATHS = 3
 
 

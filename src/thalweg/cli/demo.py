@@ -1,10 +1,8 @@
-"""`thalweg demo`: a fit and a warm start on the Palmer penguins."""
+"""`thalweg demo`: a fit and a warm start on the Palmer penguins, and descents to look at in the dashboard."""
 
 import contextlib
-import csv
 import signal
 from collections.abc import Iterator
-from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +12,7 @@ from typer import Option
 from thalweg.cli.fitting import follow
 from thalweg.cli.options import Home, connect
 from thalweg.cli.serving import DEFAULT_PORT
+from thalweg.demo import first_fit, submit_rates, submit_seeds, warm_start
 
 app = typer.Typer()
 
@@ -23,20 +22,20 @@ def demo(
     exit: Annotated[bool, Option("--exit", help="Stop when the results are printed.")] = False, home: Home = None
 ) -> None:
     """Serve, fit the Palmer penguins, and warm-start from that model."""
-    with (files("thalweg") / "demo" / "penguins.csv").open() as file:
-        penguins = list(csv.DictReader(file))
     print("Palmer penguins (Gorman, Williams and Fraser; Horst, Hill and Gorman; CC0).")
     print("The first start after an install compiles the kernels, which takes some seconds.\n")
     with _serving(home, wants_default_port=not exit), connect(home) as client:
         print("1. Body mass from species, sex and flipper length, in the seasons 2007 and 2008\n")
-        early = [penguin for penguin in penguins if penguin["year"] != "2009"]
-        features = ["species", "sex", "flipper_length_mm"]
-        first = client.submit(early, name="penguins", target="body_mass_g", features=features)
+        first = client.submit(**first_fit())
         follow(client, first)
         print("\n2. A warm start from that model, with the season 2009 and two more columns\n")
-        features += ["bill_length_mm", "bill_depth_mm"]
-        follow(client, client.submit(penguins, name="penguins", warm_start=first.model, features=features))
-        print(f"\nThe service and its API reference: {client.url}/", flush=True)
+        follow(client, client.submit(**warm_start(first.result().id)))
+        print("\n3. Descents to look at\n")
+        lessons = {"A learning rate too low, good and too high": submit_rates, "Two seeds, two minima": submit_seeds}
+        for title, submit_all in lessons.items():
+            ids = submit_all(lambda fields: client.submit(**fields).wait().reply)
+            print(f"{title}: {client.url}/#/compare?jobs={','.join(ids)}")
+        print(f"\nThe dashboard: {client.url}/", flush=True)
         if not exit:
             print("Ctrl-C stops it.", flush=True)
             with contextlib.suppress(KeyboardInterrupt):

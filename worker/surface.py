@@ -1,0 +1,103 @@
+"""The task that maps a job's objective over two of its coefficients."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from thalweg.shared.data.encoding import INTERCEPT
+from thalweg.shared.learn.objective import Objective
+from thalweg.shared.learn.rounds import Question, Sums
+from thalweg.shared.learn.shard import Shard
+from thalweg.shared.records import Array
+from thalweg.shared.spec.progress import Point
+from thalweg.shared.spec.views import Axis, Grid
+from thalweg.shared.store import history, jobs, surfaces, tasks
+from thalweg.worker.crew import Crew
+from thalweg.worker.supervised import Supervised
+from thalweg.worker.training import gather
+
+_SIDE = 45
+_SAMPLE_ROWS = 4000
+_MOST_GROWTH_SHOWN = 4  # of a diverging loss: further out, the valley would shrink to a dot
+
+
+@dataclass(frozen=True)
+class _OneShard:
+    """Shards are shuffled, so the first rows of any one are a fair sample."""
+
+    shard: Shard
+
+    @property
+    def rows(self) -> list[int]:
+        return [self.shard.rows]
+
+    def ask(self, question: Question, first: int | None = None) -> Sums:
+        return question.answer(self.shard, 0)
+
+
+def map_surface(crew: Crew) -> None:
+    store, claim = crew.store, crew.lease.claim
+    job, axes = surfaces.asked(store, claim.subject)
+    training = Supervised(*gather(crew, jobs.get(store, job).spec), separated=False)
+    shard = training.shards.shards.map(int(np.argmax(training.shards.rows)), store.blobs)
+    points = history.overview(store, job, 200).points
+    best = min(points, key=lambda point: point.loss)
+    loss_at = _plane(training, shard, best, axes)
+
+    def place(point: Point) -> list[float]:
+        return [(point.parameters or {})[name] for name in axes]
+
+    path = np.array([place(point) for point in points if point.loss <= _MOST_GROWTH_SHOWN * points[0].loss])
+    lowest = _lowest(loss_at, np.array(place(best)), np.ptp(path, axis=0))
+    xs, ys = _around(np.vstack([path, lowest]))
+    losses = []
+    for y in ys:
+        crew.lease.check()
+        losses.append([loss if math.isfinite(loss := loss_at(np.array([x, y]))) else None for x in xs])
+    grid = Grid(
+        x=Axis(name=axes[0], values=xs, lowest=lowest[0]),
+        y=Axis(name=axes[1], values=ys, lowest=lowest[1]),
+        loss=losses,
+        rows=min(shard.rows, _SAMPLE_ROWS),
+    )
+    with tasks.fenced(store, claim) as connection:
+        tasks.end(connection, "surface", claim.subject, "succeeded", metrics={"grid": grid.model_dump()})
+
+
+def _plane(training: Supervised, shard: Shard, through: Point, axes: list[str]) -> Callable[[Array], float]:
+    """The objective as a function of two coefficients in the data's units, with the others as at `through`."""
+    encoding, held = training.ingredients.encoding, through.parameters or {}
+    objective, share = Objective(training.problem, _OneShard(shard)), min(1, _SAMPLE_ROWS / shard.rows)
+    base = np.array([held.get(name, 0.0) for name in encoding.names])
+    places = [encoding.names.index(name) for name in axes]
+    means = np.concatenate([[0], *(feature.means for feature in encoding.ordered)])[places]
+    # Were the intercept held too, every slope of an uncentred column would look like a wall.
+    intercept_follows = INTERCEPT not in axes and training.problem.free[0]
+
+    def loss_at(values: Array) -> float:
+        layer = base.copy()
+        layer[places] = values
+        if intercept_follows:
+            layer[0] -= means @ (values - base[places])
+        return objective.evaluate(training.ingredients.parameters([layer[:, None]]), 0, share).value
+
+    return loss_at
+
+
+def _lowest(loss_at: Callable[[Array], float], start: Array, spans: Array) -> Array:
+    """Found afresh, since a job whose rate is too low or too high never gets there."""
+    from scipy.optimize import minimize  # slow to import
+
+    simplex = np.vstack([start, start + np.diag(np.where(spans > 0, spans, 1e-3))])
+    with np.errstate(all="ignore"):
+        found = minimize(loss_at, start, method="Nelder-Mead", options={"initial_simplex": simplex, "maxiter": 300})
+    return np.asarray(found.x)
+
+
+def _around(places: Array) -> list[list[float]]:
+    low, high = places.min(axis=0), places.max(axis=0)
+    size = np.abs(places).max(axis=0)
+    margin = np.where(high - low > 1e-3 * size, 0.4 * (high - low), np.where(size > 0, size / 2, 1))
+    return [axis.tolist() for axis in np.linspace(low - margin, high + margin, _SIDE).T]
