@@ -1,0 +1,55 @@
+// A model of one number, drawn over its data at any step.
+
+import { get, path } from "../api.js";
+import { chart, colour, dots, plain, titled } from "../chart.js";
+import { awaiting, card } from "../widgets.js";
+
+const INTERCEPT = "(intercept)";
+const logistic = (margin) => 1 / (1 + Math.exp(-margin));
+const MEANS = { logistic, poisson: Math.exp, gamma: Math.exp, tweedie: Math.exp };
+
+/** Null unless the model is a function of one numeric column. */
+export function fittedLine(tracks, labels) {
+  const { spec } = tracks[0].job;
+  const [feature, ...others] = spec.features ?? [];
+  const names = Object.keys(tracks[0].points[0].parameters);
+  const isPlain = names.every((name) => [INTERCEPT, feature, `${feature}:missing`].includes(name));
+  if (others.length || !isPlain || !names.includes(feature) || spec.offset || spec.exposure) return null;
+  if (spec.model.loss.includes("hinge")) return null; // its margin is on no scale that the data has
+  const plot = chart("The fit over the data", ".tall");
+  const mean = MEANS[spec.model.loss] ?? ((margin) => margin);
+  let [rows, paths] = [null, []];
+
+  function draw(reached) {
+    paths = reached;
+    if (!rows) return;
+    const [xs, ys] = [rows.x, rows.y].map((values) => values.filter((value) => value !== null));
+    const [left, right, low, high] = [Math.min(...xs), Math.max(...xs), Math.min(...ys), Math.max(...ys)];
+    const x = Array.from({ length: 80 }, (_, place) => left + ((right - left) * place) / 79);
+    const at = ({ parameters }) => x.map((value) => mean((parameters[INTERCEPT] ?? 0) + parameters[feature] * value));
+    const lines = paths.map((points, place) => ({
+      x,
+      y: at(points.at(-1)),
+      name: plain(labels[place]),
+      mode: "lines",
+      line: { color: colour(tracks.length > 1 ? place : 1), width: 3 },
+    }));
+    // The frame holds the data and the start, and stays still while the line moves.
+    const start = at(paths[0][0]).filter((value) => Math.abs(value - (low + high) / 2) < 3 * (high - low));
+    const [bottom, top] = [Math.min(low, ...start), Math.max(high, ...start)];
+    const range = [bottom - (top - bottom) / 12, top + (top - bottom) / 12];
+    const layout = { xaxis: titled(feature), yaxis: titled(spec.target, { range }) };
+    plot.draw([dots(rows.x, rows.y, { color: colour(7), opacity: 0.5 }), ...lines], layout);
+  }
+
+  async function load() {
+    const { data } = await get(path`v1/datasets/${spec.dataset}/sample`, { column: [feature, spec.target] });
+    const events = [spec.positive ?? []].flat().map(String);
+    const asNumber = (cell) => (cell === null || !events.length ? cell : Number(events.includes(String(cell))));
+    rows = { x: data[feature], y: data[spec.target].map(asNumber) };
+    draw(paths);
+    return plot;
+  }
+
+  return { element: card("The fit over the data", null, awaiting(load())), draw };
+}

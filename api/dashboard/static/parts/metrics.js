@@ -1,0 +1,34 @@
+import { number } from "../format.js";
+import { card, figures, table } from "../widgets.js";
+
+const NAMES = {
+  r2: "R²", auc: "AUC", accuracy: "Accuracy", rmse: "RMSE", mae: "MAE", deviance: "Deviance",
+  kl_divergence: "KL divergence", loss: "Loss",
+};
+const measured = (metrics) => Object.keys(NAMES).filter((key) => key in metrics);
+
+/** On held-out rows where there are any. */
+export const fairest = (metrics) => metrics.validation ?? metrics;
+
+export function headline({ metrics }) {
+  const [key] = measured(fairest(metrics));
+  return key ? `${NAMES[key]} ${number(fairest(metrics)[key])}` : "–";
+}
+
+export function metricFigures({ metrics, rows }) {
+  const [own, suffix] = [fairest(metrics), metrics.validation ? ", held out" : ""];
+  const entries = measured(own).map((key) => [NAMES[key] + suffix, number(own[key])]);
+  return figures({ ...Object.fromEntries(entries), "Training rows": number(rows) });
+}
+
+export function metricTable({ metrics }) {
+  if (!metrics.constant) return null;
+  const sides = [["Training", metrics], ["Held out", metrics.validation]].filter(([, side]) => side);
+  const rows = sides.flatMap(([name, side]) =>
+    [["this model", side], ["its parent", side.parent], ["a constant", side.constant]]
+      .filter(([, values]) => values)
+      .map(([whose, values]) => ({ ...values, title: `${name}: ${whose}` })),
+  );
+  const columns = measured(metrics).map((key) => [NAMES[key], (row) => number(row[key] && +row[key].toFixed(10)), ".numeric"]);
+  return card("Metrics", null, table([["Rows and model", (row) => row.title], ...columns], rows));
+}

@@ -1,0 +1,87 @@
+import { addressOf, comparing, go } from "../address.js";
+import { get, path, post } from "../api.js";
+import { h, refill } from "../dom.js";
+import { duration, moment, number, purposeOf, titleOf } from "../format.js";
+import { plots } from "../parts/plots.js";
+import { Track } from "../parts/track.js";
+import { hasEnded, secondsOf, statusOf, transferOf, verdictOf } from "../parts/verdict.js";
+import { action, card, figures, heading, link, linkButton, table, warnings } from "../widgets.js";
+
+const RESUMABLE_ERRORS = ["disk_full", "worker_died"];
+const WORKER_COLUMNS = [
+  ["Host", (worker) => worker.host],
+  ["Role", (worker) => (worker.activity === "fit" ? "leads" : "assists")],
+  ["Process", (worker) => worker.pid, ".numeric"],
+  ["Threads", (worker) => worker.threads, ".numeric"],
+];
+
+/** The same job from scratch, beside the warm one. It takes no name, so that it promotes nothing. */
+async function compareWithCold(job) {
+  const cold = { ...job.spec, name: `${titleOf(job)} (cold)`, promote: false, warm_start: null, freeze: [] };
+  go(comparing([job.id, (await post("v1/jobs", cold)).id]));
+}
+
+function actionsOf(job, errors, reload) {
+  const steer = (verb) => () => post(path`v1/jobs/${job.id}/${verb}`).then(reload);
+  const canResume = job.status === "cancelled" || RESUMABLE_ERRORS.includes(job.error?.code);
+  return [
+    !hasEnded(job) && action("Cancel", errors, steer("cancel")),
+    canResume && action("Resume", errors, steer("resume"), "primary"),
+    linkButton(addressOf("new", null, { clone: job.id, dataset: job.spec.dataset }), "Clone"),
+    job.model && linkButton(addressOf("new", null, { parent: job.model }), "Start a new job from this model"),
+    job.model && linkButton(addressOf("models", job.model), "Open the model", "primary"),
+  ];
+}
+
+function figuresOf({ job, points }) {
+  const { progress } = job;
+  const validation = points.findLast((point) => point.validation_loss !== null)?.validation_loss;
+  if (!progress) return null;
+  return figures({
+    Loss: number(progress.loss),
+    "Validation loss": validation != null && number(validation),
+    Step: number(progress.step),
+    Epoch: number(progress.epoch, 3),
+    "Rows a second": progress.rows_per_second?.toLocaleString("en", { notation: "compact" }),
+    [hasEnded(job) ? "Took" : "Time left"]: duration(hasEnded(job) ? secondsOf(job) : progress.eta_seconds),
+    Workers: number(progress.workers),
+  });
+}
+
+function warmStartOf(job, errors) {
+  const tools = [
+    link(addressOf("models", job.transfer.parent), "Parent model"),
+    action("Compare with a cold start", errors, () => compareWithCold(job)),
+  ];
+  return card("Warm start", tools, transferOf(job.transfer));
+}
+
+export async function jobView(view) {
+  const track = new Track(view.id);
+  await track.advance();
+  const [top, summary, errors, origin, crew] = Array.from({ length: 5 }, () => h("div.stack"));
+  const [pictures, settings] = [plots([track], ["training"], view), h("pre", { tabindex: 0 })];
+
+  function draw() {
+    const { job } = track;
+    const sweep = job.sweep && [" · ", link(addressOf("sweeps", job.sweep), "part of a sweep")];
+    const subtitle = [`${purposeOf(job.spec)} · ${moment(job.created_at)} · `, h("code", job.id), sweep];
+    refill(top, heading([h("h1", titleOf(job)), statusOf(job)], subtitle, actionsOf(job, errors, view.reload)));
+    refill(summary, verdictOf(job), warnings(job.warnings), figuresOf(track));
+    refill(origin, job.transfer && hasEnded(job) && warmStartOf(job, errors));
+    refill(settings, JSON.stringify(job.spec, null, 2));
+    pictures.draw();
+  }
+
+  draw();
+  view.keep(async () => {
+    const goesOn = await track.advance();
+    draw();
+    const workers = goesOn ? await get("v1/workers", { limit: 1000 }) : null;
+    const own = workers?.items.filter(({ subject }) => subject === track.job.id) ?? [];
+    refill(crew, own.length > 0 && card("Workers", null, table(WORKER_COLUMNS, own)));
+    return goesOn;
+  }, 500);
+  const folded = h("div.card", h("details", h("summary", "Settings, as it ran"), settings));
+  return [top, errors, summary, origin, pictures.element, crew, folded];
+}
