@@ -4,10 +4,11 @@ export function number(value, digits = 4) {
   if (value == null) return NOTHING;
   const size = Math.abs(value);
   if (size && (size < 1e-4 || size >= 1e9)) return value.toExponential(2);
-  return value.toLocaleString("en", size >= 1000 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits });
+  const precision = size >= 10 ** digits ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits };
+  return value.toLocaleString("en", { ...precision, useGrouping: "min2" }); // so that a year has no comma
 }
 
-export const percent = (share) => `${number(100 * share, 3)}%`;
+export const percent = (share) => (share > 0 && share < 0.001 ? "< 0.1%" : `${(100 * share).toFixed(1)}%`);
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const shortId = (id) => id.slice(-6);
 export const titleOf = (thing) => thing.name || `${thing.spec?.target ?? "unnamed"} ${shortId(thing.id)}`;
@@ -25,7 +26,7 @@ export const moment = (time) =>
 
 export function kindOf({ model }) {
   if (model.type === "tsne") return "t-SNE map";
-  const type = model.type === "mlp" ? `network ${model.hidden.join("×")}` : model.type;
+  const type = model.type === "mlp" ? `network (${model.hidden.join(", ")})` : model.type;
   return model.loss === "auto" ? type : `${type}, ${model.loss.replace("_", " ")}`;
 }
 

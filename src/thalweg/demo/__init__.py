@@ -14,7 +14,7 @@ Submit = Callable[[Fields], "Job"]
 _FEATURES = ["species", "sex", "flipper_length_mm"]
 # The steepest curvature of the line's loss is 3.6, so descent is stable up to a rate of 2 / 3.6.
 _RATES = {"rate too low": 0.002, "rate good": 0.4, "rate too high": 0.58}
-_SEEDS = (0, 1)
+_SEEDS = (2, 3)
 
 
 def _penguins() -> list[dict[str, str]]:

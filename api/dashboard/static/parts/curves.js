@@ -7,6 +7,15 @@ import { card, failure, segments } from "../widgets.js";
 
 const AXES = { step: "Step", epoch: "Epoch", seconds: "Time" };
 
+/** Left alone, a logarithmic axis labels every digit, and the labels collide. */
+function logTicks(traces) {
+  const values = traces.flatMap(({ y }) => y).filter((value) => value > 0);
+  const [low, high] = [Math.min, Math.max].map((pick) => values.reduce((kept, value) => pick(kept, value), values[0]));
+  const decades = Math.log10(high / low);
+  if (decades > 2) return { dtick: Math.ceil(decades / 5) };
+  return decades > 0.6 || !decades ? { dtick: "D2", minorloglabels: "complete" } : {};
+}
+
 export function curves(tracks, labels, query) {
   let axis = Object.hasOwn(AXES, query.by) ? query.by : "step";
   const losses = tracks.flatMap(({ points }) => points.map(({ loss }) => loss));
@@ -22,7 +31,7 @@ export function curves(tracks, labels, query) {
   }
 
   function line(points, measure, name, style) {
-    const known = points.filter((point) => point[measure] != null);
+    const known = points.filter((point) => (measure === "step_size" ? point.step > 0 : point[measure] != null));
     return {
       x: known.map((point) => point[axis]),
       y: known.map((point) => point[measure]),
@@ -35,11 +44,15 @@ export function curves(tracks, labels, query) {
   }
 
   function draw() {
-    const layout = (type) => ({
-      xaxis: titled(axis === "seconds" ? "Seconds" : AXES[axis], { uirevision: axis, exponentformat: "SI" }),
-      yaxis: { type, uirevision: axis + type, minorloglabels: "complete", nticks: 7 },
-      hovermode: "x unified",
-    });
+    const hasFewSteps = axis === "step" && tracks.every(({ points }) => points.length < 12);
+    const across = { uirevision: axis, tickformat: ",~g", ...(hasFewSteps && { dtick: 1 }) };
+    const plot = (element, traces, type) =>
+      element.draw(traces, {
+        xaxis: titled(axis === "seconds" ? "Seconds" : AXES[axis], across),
+        yaxis: { type, uirevision: axis + type, tickformat: ",~g", nticks: 7, ...(type === "log" && logTicks(traces)) },
+        hovermode: "x unified",
+        showlegend: element === loss,
+      });
     const isAlone = tracks.length === 1;
     const lines = (measure) => tracks.map(({ shown }, place) => line(shown, measure, labels[place], { color: colour(place) }));
     const validation = tracks.map(({ shown }, place) =>
@@ -47,9 +60,9 @@ export function curves(tracks, labels, query) {
         ? line(shown, "validation_loss", "validation", { color: colour(1) })
         : line(shown, "validation_loss", `${labels[place]}, validation`, { color: colour(place), dash: "dot" }),
     );
-    loss.draw([...lines("loss"), ...validation.filter(({ x }) => x.length)], { ...layout(scale), showlegend: true });
-    gradient.draw(lines("gradient_norm"), layout("log"));
-    move.draw(lines("step_size"), layout("log"));
+    plot(loss, [...lines("loss"), ...validation.filter(({ x }) => x.length)], scale);
+    plot(gradient, lines("gradient_norm"), "log");
+    plot(move, lines("step_size"), "log");
   }
 
   const tools = [

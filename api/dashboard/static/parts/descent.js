@@ -1,6 +1,6 @@
 // The descent of small linear models, with one slider for all of its pictures.
 
-import { h, fill } from "../dom.js";
+import { fill, h } from "../dom.js";
 import { number } from "../format.js";
 import { fittedLine } from "./fitted-line.js";
 import { surface } from "./surface.js";
@@ -49,6 +49,6 @@ export function descent(tracks, labels, view) {
     }, FRAME_MILLISECONDS);
   }
 
-  const controls = h("div.card", h("div.row", play, slider, position));
-  return { elements: pictures.length ? [h("div.pair", pictures.map(({ element }) => element)), controls] : [], draw };
+  const controls = pictures.length > 0 && h("div.card", h("div.row", play, slider, position));
+  return { pictures: pictures.map(({ element }) => element), controls, draw };
 }

@@ -39,7 +39,8 @@ function rocCurve({ roc }) {
 function confusionMatrix({ confusion }, classes) {
   const cell = (counts, place) => {
     const share = counts[place] / (counts.reduce((sum, count) => sum + count) || 1);
-    return h("span.cell", { style: `--share: ${Math.round(4 + 46 * share)}%` }, number(counts[place]));
+    const style = `--share: ${Math.round(4 + 46 * share)}%; --classes: ${Math.min(counts.length, 12)}`;
+    return h("span.cell", { style }, number(counts[place]));
   };
   const label = (place) => (classes.length === confusion.length ? String(classes[place]) : `class ${place + 1}`);
   const columns = confusion.map((_, place) => [`Predicted ${label(place)}`, (counts) => cell(counts, place)]);

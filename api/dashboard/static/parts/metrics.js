@@ -3,7 +3,7 @@ import { card, figures, table } from "../widgets.js";
 
 const NAMES = {
   r2: "R²", auc: "AUC", accuracy: "Accuracy", rmse: "RMSE", mae: "MAE", deviance: "Deviance",
-  kl_divergence: "KL divergence", loss: "Loss",
+  loss: "Loss",
 };
 const measured = (metrics) => Object.keys(NAMES).filter((key) => key in metrics);
 
@@ -29,6 +29,6 @@ export function metricTable({ metrics }) {
       .filter(([, values]) => values)
       .map(([whose, values]) => ({ ...values, title: `${name}: ${whose}` })),
   );
-  const columns = measured(metrics).map((key) => [NAMES[key], (row) => number(row[key] && +row[key].toFixed(10)), ".numeric"]);
+  const columns = measured(metrics).map((key) => [NAMES[key], (row) => number(key === "r2" ? +row.r2?.toFixed(10) : row[key]), ".numeric"]);
   return card("Metrics", null, table([["Rows and model", (row) => row.title], ...columns], rows));
 }

@@ -6,7 +6,7 @@ import { curves } from "./curves.js";
 import { descent, hasDescent } from "./descent.js";
 
 export function plots(tracks, labels, view) {
-  const [element, small] = [h("div.stack"), h("div.stack")];
+  const element = h("div.stack");
   let lines, paths, drawn;
 
   function draw() {
@@ -19,11 +19,12 @@ export function plots(tracks, labels, view) {
     }
     if (!lines) {
       lines = curves(tracks, labels, view.query);
-      fill(element, lines.loss, small, lines.steps);
+      fill(element, lines.loss, lines.steps);
     }
     if (!paths && hasDescent(tracks)) {
       paths = descent(tracks, labels, view);
-      fill(small, paths.elements);
+      const all = [lines.loss, ...paths.pictures];
+      fill(element, all.slice(0, -2), h("div.pair", all.slice(-2)), paths.controls, lines.steps);
     }
     lines.draw();
     paths?.draw();

@@ -30,11 +30,11 @@ function contours({ x, y, loss }) {
 
 export function surface(tracks, labels, { query, signal }) {
   const names = Object.keys(tracks[0].points[0].parameters);
-  const axes = names.length > 2 ? names.slice(-2) : [...names];
+  const axes = names.length > 2 ? names.slice(1, 3) : [...names];
   if (query.x !== query.y && names.includes(query.x) && names.includes(query.y)) axes.splice(0, 2, query.x, query.y);
   const [plot, state, caption] = [chart("Loss surface", ".tall"), h("div.stack"), h("small")];
   // The job that climbed highest has the grid that holds the most of all paths.
-  const peak = ({ points }) => Math.max(...points.map(({ loss }) => loss));
+  const peak = ({ points }) => points.reduce((most, { loss }) => Math.max(most, loss), 0);
   const widest = () => tracks.reduce((best, track) => (peak(track) > peak(best) ? track : best));
   let [grid, ground, paths, loadedFor] = [null, null, [], null];
 
@@ -63,17 +63,23 @@ export function surface(tracks, labels, { query, signal }) {
     load();
     if (!grid) return;
     const along = (points) => [grid.x, grid.y].map(({ name }) => points.map(({ parameters }) => parameters[name]));
-    const traces = paths.flatMap((points, place) => {
+    const isInside = ({ parameters }) =>
+      [grid.x, grid.y].every(({ name, values }) => values[0] <= parameters[name] && parameters[name] <= values.at(-1));
+    const wildestFirst = [...tracks.keys()].sort((left, right) => peak(tracks[right]) - peak(tracks[left]));
+    const traces = wildestFirst.flatMap((place) => {
+      // Once a path has left for good, its swings would only paint over the valley.
+      const points = paths[place].slice(0, paths[place].findLastIndex(isInside) + 2);
       const color = colour(tracks.length > 1 ? place : 1);
       const text = points.map(({ step, loss }) => `${plain(labels[place])}, step ${step}: loss ${number(loss)}`);
       const mode = points.length > 300 ? "lines" : "lines+markers";
       return [
-        dots(...along(points), { size: 5, opacity: 1 }, { mode, text, hoverinfo: "text", line: { color, width: 1.8 } }),
+        dots(...along(points), { color, size: 5, opacity: 1 }, { mode, text, hoverinfo: "text", line: { color, width: 1.8 } }),
         dots(...along(points.slice(0, 1)), { color, size: 13, opacity: 1, symbol: "circle-open" }),
         dots(...along(points.slice(-1)), { color, size: 11, opacity: 1, line: { color: "#fff", width: 1.5 } }),
       ];
     });
-    const lowest = dots([grid.x.lowest], [grid.y.lowest], { symbol: "x-thin-open", size: 14, opacity: 1, color: colour(5) });
+    const cross = { symbol: "x-thin-open", size: 16, opacity: 1, color: colour(5), line: { width: 2 } };
+    const lowest = dots([grid.x.lowest], [grid.y.lowest], cross);
     const axis = ({ name, values }) => titled(name, { range: [values[0], values.at(-1)], showgrid: false });
     const layout = { xaxis: axis(grid.x), yaxis: axis(grid.y), uirevision: JSON.stringify([grid.x.name, grid.y.name]) };
     plot.draw([ground, lowest, ...traces], layout);

@@ -35,7 +35,7 @@ export async function jobsView({ query, signal, keep }) {
     });
   const columns = [
     [h("span.unseen", "Compare"), tick],
-    ["Job", (job) => [link(addressOf("jobs", job.id), titleOf(job)), h("small", purposeOf(job.spec))]],
+    ["Job", (job) => [link(addressOf("jobs", job.id), titleOf(job)), h("small", purposeOf(job.spec), job.sweep && " · in a sweep")]],
     ["Status", statusOf],
     ["Progress", progressOf, ".optional"],
     ["Loss", (job) => number(job.progress?.loss), ".numeric.optional"],
