@@ -1,0 +1,57 @@
+"""How long the dashboard takes to draw a long job and a long list."""
+
+import contextlib
+import statistics
+
+import sqlalchemy as sa
+
+from benchmarks.timing import timed
+from tests.browsers import chromium
+from tests.deployments import Service
+from thalweg.shared.settings import Settings
+from thalweg.shared.store.database import Database, new_id, row_of
+from thalweg.shared.store.tables import history, jobs
+
+LINE = {"x": [0, 1, 2, 3, 4], "y": [1.1, 2.9, 5.2, 6.8, 9.1]}
+TURNS = 5
+
+
+def _copy_job(service, id, times):
+    """Straight into the database: only the length of the list matters here."""
+    database = Database(Settings(home=service.home))
+    with database.writing() as connection:
+        job = row_of(connection, jobs, id)
+        points = connection.execute(sa.select(history).where(history.c.job == id)).mappings().all()
+        ids = [new_id("job") for _ in range(times)]
+        connection.execute(sa.insert(jobs), [{**job, "id": id, "name": f"copy {n}"} for n, id in enumerate(ids)])
+        connection.execute(sa.insert(history), [{**point, "job": id} for id in ids for point in points])
+    database.engine.dispose()
+
+
+def _seconds_to_draw(browser, address, drawn):
+    """In a new profile, with nothing cached; and then on a reload."""
+    with browser.new_context() as context:
+        page = context.new_page()
+
+        def after(load):
+            load(wait_until="commit")
+            page.locator(drawn).first.wait_for(state="attached")
+
+        return timed(lambda: after(lambda **how: page.goto(address, **how)))[0], timed(lambda: after(page.reload))[0]
+
+
+def drawing(folder):
+    with contextlib.ExitStack() as stack:
+        service, browser = stack.enter_context(Service(folder, workers=1)), stack.enter_context(chromium())
+        slow = {"optimizer": {"name": "gd", "learning_rate": 5e-5}, "stop": {"tolerance": 0, "max_steps": 100_000}}
+        long = service.client.submit(LINE, target="y", **slow).wait()
+        _copy_job(service, service.client.submit(LINE, target="y").wait().id, 10_000)
+        views = {
+            f"A job of {long.reply.progress.step:,} steps": (f"jobs/{long.id}", "[aria-label=Loss] .js-line"),
+            "A list of 10,000 jobs, with its curves": ("jobs", "tr:nth-child(25) .spark"),
+            "A search that reads all 10,000": (f"jobs?search={long.id}", "tr .spark"),
+        }
+        for title, (route, drawn) in views.items():
+            runs = [_seconds_to_draw(browser, f"{service.url}/#/{route}", drawn) for _ in range(TURNS)]
+            cold, warm = map(statistics.median, zip(*runs, strict=True))
+            print(f"{title}: {cold:.2f} s on a first visit, {warm:.2f} s on a reload (medians of {TURNS})", flush=True)
