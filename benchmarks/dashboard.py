@@ -20,7 +20,7 @@ def _copy_job(service, id, times):
     """Straight into the database: only the length of the list matters here."""
     database = Database(Settings(home=service.home))
     with database.writing() as connection:
-        job = row_of(connection, jobs, id)
+        job = {**row_of(connection, jobs, id), "idempotency_key": None}
         points = connection.execute(sa.select(history).where(history.c.job == id)).mappings().all()
         ids = [new_id("job") for _ in range(times)]
         connection.execute(sa.insert(jobs), [{**job, "id": id, "name": f"copy {n}"} for n, id in enumerate(ids)])

@@ -51,14 +51,14 @@ def map_surface(crew: Crew) -> None:
 
     path = np.array([place(point) for point in points if point.loss <= _MOST_GROWTH_SHOWN * points[0].loss])
     lowest = _lowest(loss_at, np.array(place(best)), np.ptp(path, axis=0))
-    xs, ys = _around(np.vstack([path, lowest]))
+    xs, ys = _around(path if lowest is None else np.vstack([path, lowest]))
     losses = []
     for y in ys:
         crew.lease.check()
         losses.append([loss if math.isfinite(loss := loss_at(np.array([x, y]))) else None for x in xs])
     grid = Grid(
-        x=Axis(name=axes[0], values=xs, lowest=lowest[0]),
-        y=Axis(name=axes[1], values=ys, lowest=lowest[1]),
+        x=Axis(name=axes[0], values=xs, lowest=None if lowest is None else lowest[0]),
+        y=Axis(name=axes[1], values=ys, lowest=None if lowest is None else lowest[1]),
         loss=losses,
         rows=min(shard.rows, _SAMPLE_ROWS),
     )
@@ -86,14 +86,15 @@ def _plane(training: Supervised, shard: Shard, through: Point, axes: list[str]) 
     return loss_at
 
 
-def _lowest(loss_at: Callable[[Array], float], start: Array, spans: Array) -> Array:
+def _lowest(loss_at: Callable[[Array], float], start: Array, spans: Array) -> Array | None:
     """Found afresh, since a job whose rate is too low or too high never gets there."""
     from scipy.optimize import minimize  # slow to import
 
     simplex = np.vstack([start, start + np.diag(np.where(spans > 0, spans, 1e-3))])
     with np.errstate(all="ignore"):
         found = minimize(loss_at, start, method="Nelder-Mead", options={"initial_simplex": simplex, "maxiter": 300})
-    return np.asarray(found.x)
+    is_bottomless = found.fun < 1e-9 and loss_at(2 * found.x) <= found.fun  # as where the classes separate
+    return None if is_bottomless else np.asarray(found.x)
 
 
 def _around(places: Array) -> list[list[float]]:

@@ -15,7 +15,7 @@ class Sample(BaseModel):
 class Axis(BaseModel):
     name: str
     values: list[float]
-    lowest: float = Field(description="Where on this axis the plane's lowest point lies.")
+    lowest: float | None = Field(description="Where the plane's lowest point lies; null if the classes separate.")
 
 
 class Grid(BaseModel):

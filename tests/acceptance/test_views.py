@@ -33,6 +33,13 @@ def test_over_two_slopes_the_intercept_follows(client, http):
     assert grid.loss[3][7] == pytest.approx(np.var(grid.x.values[7] * X + grid.y.values[3] * Z - Y) / 2)
 
 
+def test_where_the_classes_separate_the_surface_stays_near_the_path(client, http):
+    settings = {"model": {"l2": 0}, "optimizer": {"name": "gd", "learning_rate": 0.5}, "stop": {"max_steps": 20}}
+    job = client.submit({"x": [-2, -1, 1, 2], "y": [0, 0, 1, 1]}, target="y", **settings).wait()
+    grid = surface(http, job, x="x")
+    assert grid.x.lowest is None and 1 < grid.x.values[-1] < 5
+
+
 def test_a_surface_that_cannot_be_is_refused(client, http):
     rows = {"x": X.tolist(), "y": Y.tolist()}
     line = client.submit(rows, target="y").wait()

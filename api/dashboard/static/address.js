@@ -2,9 +2,17 @@
 
 import { path, queryOf } from "./api.js";
 
+function decoded(text) {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
+  }
+}
+
 export function current() {
   const [, route, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
-  const [section, id] = route.split("/");
+  const [section, id] = route.split("/").map(decoded);
   return { section, id, query: Object.fromEntries(new URLSearchParams(query)) };
 }
 

@@ -14,7 +14,8 @@ export const dots = (x, y, marker, more) => ({
 });
 export const guide = (ends) => ({ type: "line", line: { color: colour(7), width: 1, dash: "dot" }, ...ends });
 
-const CONFIG = { displaylogo: false, showTips: false, modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]] };
+const BUTTONS = ["zoom2d", "pan2d", "zoomIn2d", "zoomOut2d", "resetScale2d", "toImage"];
+const CONFIG = { displaylogo: false, showTips: false, modeBarButtons: [BUTTONS] };
 const charts = new Map();
 let library;
 
@@ -41,7 +42,7 @@ function themed(element, { xaxis, yaxis, ...layout }) {
     font: { family: style.fontFamily, size: 12, color: muted },
     hoverlabel: { bgcolor: background, bordercolor: line, font: { color: text }, namelength: -1 },
     modebar: { bgcolor: background, color: muted, activecolor: text },
-    legend: { orientation: "h", x: 0, y: 1.01, yanchor: "bottom" },
+    legend: { orientation: "h", x: 0, y: 1.01, yanchor: "bottom", tracegroupgap: 0 },
     showlegend: false,
     uirevision: "kept", // a zoom outlasts new points
     xaxis: { ...axis, ...structuredClone(xaxis) },

@@ -19,9 +19,9 @@ function logTicks(traces) {
 export function curves(tracks, labels, query) {
   let axis = Object.hasOwn(AXES, query.by) ? query.by : "step";
   const losses = tracks.flatMap(({ points }) => points.map(({ loss }) => loss));
-  const spansDecades = losses.some((loss) => loss > 100 * losses.at(-1) || loss < losses[0] / 100);
+  const spansDecades = losses.some((loss) => loss > 100 * losses[0] || loss < losses[0] / 100);
   let scale = ["log", "linear"].includes(query.scale) ? query.scale : spansDecades ? "log" : "linear";
-  const errors = h("div.stack");
+  const [errors, key] = [h("div.stack"), h("small", "Dotted: validation")];
   const [loss, gradient, move] = [chart("Loss", "", zoom), chart("Gradient norm", ".low"), chart("Step size", ".low")];
 
   function zoom(change) {
@@ -30,12 +30,13 @@ export function curves(tracks, labels, query) {
     Promise.all(tracks.map((track) => track.zoom(axis, low, high))).then(draw, (error) => fill(errors, failure(error)));
   }
 
-  function line(points, measure, name, style) {
-    const known = points.filter((point) => (measure === "step_size" ? point.step > 0 : point[measure] != null));
+  function line(place, measure, name, style) {
+    const known = tracks[place].shown.filter((point) => (measure === "step_size" ? point.step > 0 : point[measure] != null));
     return {
       x: known.map((point) => point[axis]),
       y: known.map((point) => point[measure]),
       name: plain(name),
+      legendgroup: String(place),
       mode: known.length < 30 ? "lines+markers" : "lines",
       line: { width: 2, ...style },
       marker: { size: 5 },
@@ -54,18 +55,23 @@ export function curves(tracks, labels, query) {
         showlegend: element === loss,
       });
     const isAlone = tracks.length === 1;
-    const lines = (measure) => tracks.map(({ shown }, place) => line(shown, measure, labels[place], { color: colour(place) }));
-    const validation = tracks.map(({ shown }, place) =>
+    const lines = (measure) => tracks.map((_, place) => line(place, measure, labels[place], { color: colour(place) }));
+    const heldOut = (place) =>
       isAlone
-        ? line(shown, "validation_loss", "validation", { color: colour(1) })
-        : line(shown, "validation_loss", `${labels[place]}, validation`, { color: colour(place), dash: "dot" }),
-    );
-    plot(loss, [...lines("loss"), ...validation.filter(({ x }) => x.length)], scale);
+        ? { ...line(place, "validation_loss", "validation", { color: colour(1) }), legendgroup: "" }
+        : {
+            ...line(place, "validation_loss", `${labels[place]}, validation`, { color: colour(place), dash: "dot" }),
+            showlegend: false,
+          };
+    const validation = [...tracks.keys()].map(heldOut).filter(({ x }) => x.length);
+    key.hidden = isAlone || !validation.length;
+    plot(loss, [...lines("loss"), ...validation], scale);
     plot(gradient, lines("gradient_norm"), "log");
     plot(move, lines("step_size"), "log");
   }
 
   const tools = [
+    key,
     segments("Horizontal axis", AXES, axis, (value) => {
       remember({ by: (axis = value) });
       draw();

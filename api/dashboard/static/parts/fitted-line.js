@@ -39,7 +39,8 @@ export function fittedLine(tracks, labels) {
     const [bottom, top] = [Math.min(low, ...start), Math.max(high, ...start)];
     const range = [bottom - (top - bottom) / 12, top + (top - bottom) / 12];
     const layout = { xaxis: titled(feature), yaxis: titled(spec.target, { range }) };
-    plot.draw([dots(rows.x, rows.y, { color: colour(7), opacity: 0.5 }), ...lines], layout);
+    const marker = { color: colour(7), ...(xs.length < 50 && { size: 9, opacity: 1 }) };
+    plot.draw([dots(rows.x, rows.y, marker), ...lines], layout);
   }
 
   async function load() {

@@ -9,7 +9,7 @@ const NAME_A_COLUMN = ["target", "weight", "offset", "exposure"];
 
 function controlOf({ key, choices, standard }, text, columns) {
   const [only] = choices.length === 1 ? choices : [{}];
-  const options = NAME_A_COLUMN.includes(key) ? columns : only.type === "boolean" ? ["true", "false"] : only.enum;
+  const options = NAME_A_COLUMN.includes(key) ? columns : only.type === "boolean" ? ["true", "false"] : only.enum ?? (only.const && [only.const]);
   const usual = standard == null || ["[]", "{}"].includes(asText(standard)) ? "" : asText(standard);
   if (options) return select([["", usual ? `${usual} (default)` : "–"], ...options], text);
   const example = { array: "a, b", object: '{"name": value}' }[only.type] ?? "";
@@ -31,8 +31,9 @@ export function settingsForm(settings, initial, columns) {
       const fields = members.map(({ path, control, description }) =>
         field(path.slice(path.length > 1 ? 1 : 0).join("."), control, description),
       );
-      const open = members.some(({ isSet }) => isSet);
-      return h("details", { open }, h("summary", inWords(title)), h("div.fields", fields));
+      const filled = members.filter(({ isSet }) => isSet).length;
+      const summary = h("summary", inWords(title), " ", filled > 0 && h("small", `${filled} filled in`));
+      return h("details", summary, h("div.fields", fields));
     });
     return h("details", h("summary", "More settings"), parts);
   }

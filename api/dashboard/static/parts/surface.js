@@ -43,7 +43,7 @@ export function surface(tracks, labels, { query, signal }) {
     const wanted = JSON.stringify([axes, track.address, track.isDone]);
     if (wanted === loadedFor) return;
     loadedFor = wanted;
-    if (!grid) fill(state, loading("A free worker maps the surface…"));
+    if (!grid) fill(state, loading("The next free worker maps the surface…"));
     plot.hidden = !grid;
     const ask = async () => {
       const found = await get(`${track.address}/surface`, { x: axes[0], y: axes[1], wait: 2 });
@@ -51,7 +51,8 @@ export function surface(tracks, labels, { query, signal }) {
       if (!found.grid) return true;
       [grid, ground, plot.hidden] = [found.grid, contours(found.grid), false];
       const others = names.length > 2 ? " Other coefficients are as at the best step." : "";
-      fill(caption, `From ${counted(grid.rows, "row")}. The cross is the lowest point, and the ring the start.${others}`);
+      const bottom = grid.x.lowest === null ? "the loss falls without end" : "the cross the lowest point";
+      fill(caption, `From ${counted(grid.rows, "row")}. The ring is the start, and ${bottom}.${others}`);
       fill(state);
       draw(paths);
     };
@@ -82,7 +83,7 @@ export function surface(tracks, labels, { query, signal }) {
     const lowest = dots([grid.x.lowest], [grid.y.lowest], cross);
     const axis = ({ name, values }) => titled(name, { range: [values[0], values.at(-1)], showgrid: false });
     const layout = { xaxis: axis(grid.x), yaxis: axis(grid.y), uirevision: JSON.stringify([grid.x.name, grid.y.name]) };
-    plot.draw([ground, lowest, ...traces], layout);
+    plot.draw([ground, ...traces, lowest], layout);
   }
 
   const choosers = [0, 1].map((side) =>
