@@ -28,6 +28,9 @@ const plotly = () =>
     document.head.append(h("script", { src: "static/plotly.min.js", onload: () => resolve(window.Plotly), onerror }));
   }));
 
+/** Starts the download while a view still waits for its data. `render` reports a failure. */
+export const expectCharts = () => plotly().catch(() => {});
+
 function themed(element, { xaxis, yaxis, ...layout }) {
   const style = getComputedStyle(element);
   const [muted, line, text] = [style.color, style.borderTopColor, style.outlineColor];
@@ -75,7 +78,6 @@ export function chart(label, classes = "", onzoom = () => {}) {
   };
   charts.set(element, schedule);
   resizes.observe(element);
-  plotly().catch(() => {}); // starts the download; `render` reports a failure
   return element;
 }
 

@@ -1,7 +1,7 @@
 // Shows the view that the address names. A view is an async function from its address to its content.
 
 import { current } from "./address.js";
-import { discardCharts, redrawCharts } from "./chart.js";
+import { discardCharts, expectCharts, redrawCharts } from "./chart.js";
 import { fill, h } from "./dom.js";
 import { poll } from "./polling.js";
 import { compareView } from "./views/compare.js";
@@ -50,6 +50,7 @@ async function show(chosen) {
   // What a view goes on doing once it is shown.
   const keep = (step, milliseconds) => poll(signal, step, milliseconds).catch(fail);
   discardCharts();
+  if (address.id || view === compareView) expectCharts();
   present(loading());
   scrollTo(0, 0);
   await keep(async () => present(await view({ ...address, signal, keep, reload: () => signal.aborted || show() })));
