@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 SPEED = [f"linear.{name}" for name in ("small", "dense", "flights", "sparse", "text", "glms", "softmax")]
-SPEED += ["nonlinear.network", "nonlinear.tsne", "reuse.refits", "reuse.predictions"]
+SPEED += ["nonlinear.network", "nonlinear.tsne", "reuse.refits", "reuse.predictions", "dashboard.drawing"]
 
 for name in sys.argv[1:] or SPEED:
     module, _, function = name.partition(".")

@@ -221,7 +221,7 @@ def softmax(folder):
     means, spreads = pixels.mean(axis=0), pixels.std(axis=0)
     problem = Problem((pixels - means) / spreads, y, l2=1e-3, loss="softmax")
     forms = {"float32": problem.x.astype(np.float32)}
-    problem.solve(scikit_learn(problem, "newton-cg", 1e-6))
+    problem.solve(scikit_learn(problem, "newton-cg", 3e-6), forms["float32"])
     candidates = [(scikit_learn, solver, "float32") for solver in ("newton-cg", "lbfgs")]
     quality = quality_by(problem, [f"x{place}" for place in range(784)], spreads, means)
     with Service(folder) as service:

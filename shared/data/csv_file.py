@@ -232,7 +232,7 @@ def _is_value(cell: str) -> bool:
 
 
 def _is_header(first: list[str], rest: list[list[str]]) -> bool:
-    """Names, unless the first row has numbers or cells that recur below, and no word stands above a column of numbers."""
+    """Names, unless the first row has numbers or cells that recur, and no word stands above a column of numbers."""
     for name, *cells in itertools.zip_longest(first, *rest[:50], fillvalue=""):
         present = [cell for cell in cells if cell.lower() not in MISSING_WORDS]
         is_word = name.lower() not in MISSING_WORDS and not _is_value(name)

@@ -126,7 +126,7 @@ class Encoding(Record):
     @cached_property
     def ordered(self) -> list[Feature]:
         """As their inputs are. Narrow ones come first, since the first inputs get a full curvature matrix."""
-        return sorted(self.features, key=lambda feature: 0 if isinstance(feature, Number) else feature.width)
+        return sorted(self.features, key=lambda feature: -1 if isinstance(feature, Number) else feature.width)
 
     @property
     def numbers(self) -> list[Number]:

@@ -123,10 +123,12 @@ def _from_coefficients(plain: PlainModel) -> FittedModel:
     names = dict.fromkeys(name for named in maps for name in named if name != INTERCEPT)
     for name in names:
         column, equals, level = name.partition("=")
-        if equals:
+        if equals and column:
             levels.setdefault(column, set()).add(level)
     features: list[Feature] = []
-    for column in dict.fromkeys([*(name.partition("=")[0].removesuffix(":missing") for name in names), *levels]):
+    for column in dict.fromkeys(
+        [*((name.partition("=")[0] or name).removesuffix(":missing") for name in names), *levels]
+    ):
         has_missing = f"{column}:missing" in names
         term = Term(name=column, column=column, kind="category" if column in levels else "number")
         if column in levels:

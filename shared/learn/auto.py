@@ -122,6 +122,8 @@ class Auto:
             not problem.small and problem.head > 1 and state.sample_factor * sample_rows(problem) < 4 * problem.rows
         )
         if reached is None:
+            if not self._near_enough(state) and (tightened := self._tighten(state, at_rest=True)) is not state:
+                return tightened
             if self._near_enough(state) or not (sampled or state.secants):
                 return state.but(verdict="converged" if self._near_enough(state) else "stalled")
             return self._aim(self._measure(state.but(sample_factor=math.inf)))
@@ -171,10 +173,11 @@ class Auto:
             length *= min(max(parabola, 0.05), 0.5)
         return None, 0.0
 
-    def _tighten(self, state: AutoState) -> AutoState:
+    def _tighten(self, state: AutoState, at_rest: bool = False) -> AutoState:
         """Smooth less, once more is lost to the smoothing than is left to gain under it."""
         assert state.direction is not None
-        if state.verdict or not state.smoothing or -state.direction.slope >= (state.at.smoothed - state.at.value) / 8:
+        hidden, left = state.at.smoothed - state.at.value, 0.0 if at_rest else -state.direction.slope
+        if state.verdict or not state.smoothing or left >= hidden / 8:
             return state
         self._smooth(smoothing := state.smoothing / _TIGHTENING)
         at = self.objective.evaluate(state.at.parameters, with_diagonal=True)
@@ -192,7 +195,8 @@ class Auto:
         gain = abs(direction.slope) / 2
         # The estimate cannot see flat directions that the preconditioner takes for steep ones.
         caution = 1 if exact else 2 if is_one_matrix else 10
-        gap = (caution * gain + abs(at.smoothed - at.value)) / problem.magnitude(at.value)
+        above = min(caution * gain + abs(at.smoothed - at.value), abs(at.value))  # no objective is below 0
+        gap = above / problem.magnitude(at.value)
         # Newton's method squares the gap. It only divides it by e where the optimum lies at infinity.
         creeps = exact and self.loss.link in ("logit", "softmax", "log") and state.gap and 0.2 < gap / state.gap < 0.6
         creeps = creeps and gain / problem.scale * problem.rows < 1e-2

@@ -215,7 +215,8 @@ class Textbook:
         if self.optimizer.learning_rate and state.updates and not has_learned:
             good = self._good_rate()
             mend = f"Try {good:.2g}, or the `auto` optimizer."
-            if state.rate < good / 50:
+            # A network in a poor local minimum has moved a long way, and its rate is not to blame.
+            if state.rate < good / 50 and (not self.form.hidden or state.at.value > 0.45 * state.worst_expected):
                 notices.append(Notice(code="rate_too_low", message=f"The learning rate is too low to finish. {mend}"))
             if state.rate > 6 * good:
                 notices.append(Notice(code="rate_too_high", message=f"The learning rate is too high to settle. {mend}"))

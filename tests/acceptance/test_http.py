@@ -172,5 +172,5 @@ def test_a_web_page_cannot_drive_it(http, service):
 
 
 def test_the_reference_loads_nothing_from_another_host(http):
-    page = http.get("/", follow_redirects=True)
+    page = http.get("/docs")
     assert "swagger" in page.text and "https://" not in page.text

@@ -181,6 +181,15 @@ def test_softmax_has_its_first_class_as_the_reference(client, penguins):
     assert job.metrics["confusion"] == metrics.confusion_matrix(penguins["island"], predicted.predictions).tolist()
 
 
+@pytest.mark.parametrize("loss", ["absolute", "quantile", "huber"])
+def test_a_kinked_loss_converges_on_an_exact_fit(client, loss):
+    for y in ([0, 0, 0, 0], [3, 5, 7, 9]):
+        job, model = fitted(
+            client, {"x": [1, 2, 3, 4], "note": [""] * 4, "y": y}, target="y", text=["note"], model={"loss": loss}
+        )
+        assert job.stop_reason == "converged" and model.coefficients["x"] == pytest.approx(y[1] - y[0], abs=1e-6)
+
+
 def test_a_penalised_fit_claims_no_errors(client, penguins):
     assert (
         fitted(client, penguins, target="mass", features=["bill"], model={"l2": 0.1})[1].parameters().std_errors is None
