@@ -36,12 +36,16 @@ class Materials:
     def reused(self, kind: str, key: str, make: Callable[[str], tuple[object, int]]) -> Any:
         """What `make` gives (with the size of what it wrote in its folder), made once for all jobs."""
         store, claim = self.crew.store, self.crew.lease.claim
-        if not (folder := derived.find(store, key)):
-            with store.filling(kind, claim.id) as folder:
-                made, size = make(folder)
-                with store.blobs.writing(f"{folder}/index") as file:
-                    size += file.write(pack(made))
-                folder = derived.keep(store, claim, key, self.dataset.id, folder, size)
+        if folder := derived.find(store, key):
+            try:
+                return unpack(store.blobs.read(f"{folder}/index"))
+            except FileNotFoundError:  # as after restoring a backup that left it out
+                derived.forget(store, folder)
+        with store.filling(kind, claim.id) as folder:
+            made, size = make(folder)
+            with store.blobs.writing(f"{folder}/index") as file:
+                size += file.write(pack(made))
+            folder = derived.keep(store, claim, key, self.dataset.id, folder, size)
         return unpack(store.blobs.read(f"{folder}/index"))
 
     def survey(self, response: Response, terms: list[Term]) -> Survey:

@@ -35,6 +35,11 @@ def keep(store: Store, claim: tasks.Claim, key: str, dataset: str, folder: str, 
     return kept
 
 
+def forget(store: Store, folder: str) -> None:
+    with store.database.writing() as connection:
+        connection.execute(sa.delete(derived).where(derived.c.folder == folder))
+
+
 def trim(store: Store) -> None:
     """Evict what was used longest ago, sparing all that a running job may be reading."""
     in_use: sa.ColumnElement[bool] = sa.exists().where(

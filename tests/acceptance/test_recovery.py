@@ -1,6 +1,7 @@
 """The embedded deployment, with its processes killed."""
 
 import os
+import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -79,6 +80,14 @@ def test_a_job_goes_on_from_its_checkpoint_to_the_same_bits(fragile, table, undi
     )
     assert "Traceback" not in fragile.api.log.read_text()
     store.database.engine.dispose()
+
+
+def test_shards_that_a_backup_left_out_are_made_again(fragile):
+    dataset = fragile.client.upload(mixed(200))
+    before = fitted(fragile.client, dataset, **EVENT)[1].coefficients
+    for folder in [*fragile.home.glob("blobs/*.shards.*"), *fragile.home.glob("blobs/*.survey.*")]:
+        shutil.rmtree(folder)
+    assert fitted(fragile.client, dataset, **EVENT)[1].coefficients == before
 
 
 def test_a_dataset_expires(fragile):

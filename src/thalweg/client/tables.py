@@ -24,6 +24,11 @@ def chunks_of(path: Path) -> Iterator[bytes]:
             yield chunk
 
 
+def slices_of(content: bytes) -> Iterator[bytes]:
+    """Given one large body, httpx copies what is left of it after every send."""
+    return (content[start : start + _BYTES_A_READ] for start in range(0, len(content), _BYTES_A_READ))
+
+
 def files_in(folder: Path) -> dict[str, Path]:
     """By their place in the folder, without the markers and checksums that Spark and others leave."""
     places = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
