@@ -33,7 +33,7 @@ class Embedding:
             ingredients.plan,
             ingredients.encoding,
             ingredients.parent,
-            ingredients.survey.target.count,
+            ingredients.survey.target.rows,
         )
         self.warnings, self.transfer = list(plan.warnings), None
         perplexity = min(plan.spec.model.perplexity, max((rows - 1) / 3, 1))

@@ -61,7 +61,7 @@ class _Fit:
     def __init__(self, crew: Crew, job: sa.RowMapping, recorder: Recorder) -> None:
         self.crew, self.store, self.job, self.recorder = crew, crew.store, job, recorder
         self.ingredients, self.materials = gather(crew, JobSpec.model_validate(job["written"]))
-        checkpoint = unpack(self.store.blobs.read(f"{job['folder']}/state")) if job["folder"] else None
+        checkpoint = unpack(self.store.blobs.path(f"{job['folder']}/state").read_bytes()) if job["folder"] else None
         self._formulate(separated=bool(checkpoint and checkpoint["separated"]))
         self.began = time.monotonic() - (checkpoint["seconds"] if checkpoint else 0)
         if checkpoint:
@@ -123,7 +123,7 @@ class _Fit:
         )
         progress = Progress(
             **reached,
-            rows_per_second=position.epoch * self.ingredients.survey.target.count / seconds or None,
+            rows_per_second=position.epoch * self.ingredients.survey.target.rows / seconds or None,
             eta_seconds=self.training.descent.remaining_seconds(position, seconds),
             workers=self.crew.size,
         )

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from thalweg.shared.data.encoding import Encoding
-from thalweg.shared.data.shards import GatherShards, Layout, Rows, ScatterParts, ShardSet, key_of
+from thalweg.shared.data.shards import Layout, ShardSet, key_of
+from thalweg.shared.data.shuffling import GatherShards, Rows, ScatterParts
 from thalweg.shared.data.survey import Survey, SurveyParts
 from thalweg.shared.data.table import Table
 from thalweg.shared.data.terms import Response, Split, Term
@@ -38,7 +39,7 @@ class Materials:
         store, claim = self.crew.store, self.crew.lease.claim
         if folder := derived.find(store, key):
             try:
-                return unpack(store.blobs.read(f"{folder}/index"))
+                return unpack(store.blobs.path(f"{folder}/index").read_bytes())
             except FileNotFoundError:  # as after restoring a backup that left it out
                 derived.forget(store, folder)
         with store.filling(kind, claim.id) as folder:
@@ -46,7 +47,7 @@ class Materials:
             with store.blobs.writing(f"{folder}/index") as file:
                 size += file.write(pack(made))
             folder = derived.keep(store, claim, key, self.dataset.id, folder, size)
-        return unpack(store.blobs.read(f"{folder}/index"))
+        return unpack(store.blobs.path(f"{folder}/index").read_bytes())
 
     def survey(self, response: Response, terms: list[Term]) -> Survey:
         work = SurveyParts(table=self.table, response=response, split=self.split, terms=terms)

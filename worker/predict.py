@@ -1,9 +1,7 @@
 """The task that predicts a whole dataset, into a new one with its rows in the same order."""
 
-import itertools
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 
@@ -15,6 +13,7 @@ from thalweg.shared.data.predicting import Predicted, predict, unseen_warnings
 from thalweg.shared.data.sources import MadeSource
 from thalweg.shared.data.table import ingest
 from thalweg.shared.errors import Invalid
+from thalweg.shared.pipeline import in_order
 from thalweg.shared.store import datasets, tasks
 from thalweg.worker.crew import Crew
 from thalweg.worker.materials import Materials
@@ -40,12 +39,9 @@ def predict_dataset(crew: Crew) -> None:
 
     def batches() -> Iterator[pa.RecordBatch]:
         unseen.clear()
-        parts = iter(range(table.parts))
-        with ThreadPoolExecutor(threads) as pool:
-            while some := list(itertools.islice(parts, 2 * threads)):
-                for batch, counts in pool.map(of_part, some):
-                    unseen.update(counts)
-                    yield batch
+        for batch, counts in in_order(of_part, range(table.parts), threads):
+            unseen.update(counts)
+            yield batch
 
     with store.filling("table", claim.id) as folder:
         made = ingest(lambda: [MadeSource(batches)], store.blobs, folder, threads, crew.lease.check)

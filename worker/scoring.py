@@ -7,8 +7,8 @@ from thalweg.shared.data.model import load_model
 from thalweg.shared.data.plan import check_table, columns_of
 from thalweg.shared.data.shards import Layout
 from thalweg.shared.errors import Invalid
+from thalweg.shared.learn.form import Form
 from thalweg.shared.learn.metrics import metrics_of
-from thalweg.shared.learn.network import Form
 from thalweg.shared.learn.objective import mean_loss
 from thalweg.shared.learn.rounds import Score
 from thalweg.shared.records import Array
@@ -23,13 +23,13 @@ class HeldOut:
     def __init__(self, materials: Materials, encoding: Encoding, loss: str, class_weights: Array | None = None) -> None:
         check_table(encoding, *columns_of(materials.dataset), loss)
         survey = materials.survey(encoding.response, [])
-        self.target, self.left_out = survey.target, survey.offered - survey.target.count
-        if not self.target.count:
+        self.target, self.left_out = survey.target, survey.offered - survey.target.rows
+        if not self.target.rows:
             raise Invalid("no_target_values", "None of the rows to score on has a target that the model knows.")
-        entries = self.target.count * sum(
+        entries = self.target.rows * sum(
             float(np.minimum(bag.means**2 + bag.spreads**2, 1).sum()) for bag in encoding.bags
         )
-        layout = Layout.of(encoding, self.target.count, entries, JobSpec())
+        layout = Layout.of(encoding, self.target.rows, entries, JobSpec())
         layout = layout.but(weighted=layout.weighted or class_weights is not None)
         self.shards = materials.shards(encoding, layout, np.ones(1) if class_weights is None else class_weights)
 
@@ -68,6 +68,6 @@ def evaluate_model(crew: Crew) -> None:
     )
     rows = HeldOut(Materials.of(crew, claim.dataset), encoding, model.loss)
     parameters = np.concatenate([layer.ravel() for layer in (encoding.parameters(first), *later)])
-    metrics = {"rows": rows.target.count, "rows_left_out": rows.left_out, **rows.metrics(form, parameters)}
+    metrics = {"rows": rows.target.rows, "rows_left_out": rows.left_out, **rows.metrics(form, parameters)}
     with tasks.fenced(crew.store, claim) as connection:
         tasks.end(connection, "evaluate", claim.subject, "succeeded", metrics=metrics)

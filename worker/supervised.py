@@ -13,9 +13,9 @@ from thalweg.shared.data.start import transfer_of
 from thalweg.shared.learn.auto import Auto, AutoState
 from thalweg.shared.learn.constant import best_constant
 from thalweg.shared.learn.descent import Descent, Position
+from thalweg.shared.learn.form import Form
 from thalweg.shared.learn.inference import dependent_inputs
 from thalweg.shared.learn.metrics import metrics_of
-from thalweg.shared.learn.network import Form
 from thalweg.shared.learn.objective import Objective
 from thalweg.shared.learn.pull import best_pull
 from thalweg.shared.learn.rounds import Score, Sums
@@ -36,7 +36,7 @@ class Supervised:
     def __init__(self, ingredients: Ingredients, materials: Materials, separated: bool) -> None:
         self.ingredients, self.form = ingredients, ingredients.form
         plan, encoding, target = ingredients.plan, ingredients.encoding, ingredients.survey.target
-        self.mean_weight = target.weight / target.count
+        self.mean_weight = target.weight / target.rows
         means, class_weights = class_shares(encoding, ingredients.survey), None
         if plan.spec.model.class_weight:
             shares = means if len(means) > 1 else np.array([1 - means[0], means[0]])
@@ -82,7 +82,7 @@ class Supervised:
             return 0.0
         if asked.pull not in ("auto", None):
             return float(asked.pull)
-        is_transfer = 2 * self.ingredients.survey.target.count < parent.rows
+        is_transfer = 2 * self.ingredients.survey.target.rows < parent.rows
         # A network is kept near its parent by stopping early.
         return None if (asked.pull == "auto" or is_transfer) and not self.form.hidden else 0.0
 
@@ -175,14 +175,14 @@ class Supervised:
         beside: dict[str, tuple[Form, Array]] = {"constant": (self.form.constant(), self.problem.constant.margins)}
         if self.transfer and self.transfer.head == "carried" and not self.spec.init:
             beside["parent"] = self.form, self.problem.start
-        metrics = {"rows": target.count, **metrics_of(self.form, sums, target.variance, self.mean_weight)}
+        metrics = {"rows": target.rows, **metrics_of(self.form, sums, target.variance, self.mean_weight)}
         for name, (form, other) in beside.items():
             metrics[name] = metrics_of(
                 form, self.shards.ask(Score(form=form, parameters=other)), target.variance, self.mean_weight
             )
         if rows := self.held_out:
             others = {name: rows.metrics(*model) for name, model in beside.items()}
-            metrics["validation"] = {"rows": rows.target.count, **rows.metrics(self.form, parameters), **others}
+            metrics["validation"] = {"rows": rows.target.rows, **rows.metrics(self.form, parameters), **others}
         return metrics
 
 

@@ -50,7 +50,7 @@ def gather(crew: Crew, spec: JobSpec) -> tuple[Ingredients, Materials]:
     materials = replace(materials, split=plan.split(inside=False))
     encoding, survey = encode(plan, parent, materials.survey)
     entries = sum(float(survey.counts[bag.name].sums[:, 0].sum()) for bag in encoding.bags)
-    layout = Layout.of(encoding, survey.target.count, entries, plan.spec)
+    layout = Layout.of(encoding, survey.target.rows, entries, plan.spec)
     ingredients = Ingredients(plan, survey, encoding, layout, entries, parent)
     enforce_memory(ingredients, crew.threads.count)
     return ingredients, materials

@@ -9,7 +9,8 @@ import numpy as np
 from cachetools import LRUCache, cached
 from pydantic import Field, TypeAdapter
 
-from thalweg.shared.data.shards import GatherShards, ScatterParts, ShardSet
+from thalweg.shared.data.shards import ShardSet
+from thalweg.shared.data.shuffling import GatherShards, ScatterParts
 from thalweg.shared.data.survey import SurveyParts
 from thalweg.shared.learn import rounds
 from thalweg.shared.learn.neighbours import FindNeighbours

@@ -11,6 +11,7 @@ from thalweg.shared.records import Array
 
 MISSING_WORDS = frozenset({"", "na", "nan", "null", "n/a", "#n/a", "none", "?"})
 _MISSING = pa.array(sorted(MISSING_WORDS))
+_NO_LABEL = pa.nulls(1, pa.string())
 _SPACES = " '\u2019\u00a0\u202f"
 _MICROSECONDS_A_DAY = 86_400e6
 _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
@@ -34,6 +35,10 @@ def is_text(cells: pa.Array) -> bool:
     return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
 
 
+def is_number(cells: pa.Array) -> bool:
+    return bool(pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type))
+
+
 def without_missing_words(text: pa.Array) -> pa.Array:
     text = pc.utf8_trim_whitespace(text)
     return pc.if_else(pc.is_in(pc.ascii_lower(text), _MISSING), pa.scalar(None, text.type), text)
@@ -47,8 +52,8 @@ def parse_numbers(text: pa.Array, decimal: str = ".") -> pa.Array | None:
 
     def spelled(cells: pa.Array) -> pa.Array:
         cells = pc.replace_substring(without_missing_words(cells), "\u2212", "-")
-        is_number = pc.match_substring_regex(cells, rf"{number_pattern(decimal)}|^[+-]?(?i:inf(inity)?)$")
-        if pc.all(is_number, min_count=0).as_py() is False:
+        matches = pc.match_substring_regex(cells, rf"{number_pattern(decimal)}|^[+-]?(?i:inf(inity)?)$")
+        if pc.all(matches, min_count=0).as_py() is False:
             raise pa.ArrowInvalid
         ungrouped = pc.replace_substring_regex(cells, f"[{_group_marks(decimal)}]", "")
         return plain(pc.replace_substring(ungrouped, ",", "."))
@@ -93,7 +98,8 @@ def as_floats(cells: pa.Array) -> Array:
     """Numbers or times (in days since 1970) as float64, with NaN for missing."""
     if pa.types.is_timestamp(cells.type):
         return np.asarray(as_floats(cells.cast(pa.int64())) / _MICROSECONDS_A_DAY)
-    return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    numbers = cells if is_number(cells) else cells.cast(pa.float64(), safe=False)
+    return np.asarray(numbers.to_numpy(zero_copy_only=False), np.float64)
 
 
 def label_of(value: object) -> str | None:
@@ -109,23 +115,32 @@ def label_of(value: object) -> str | None:
     return whole[1] if whole else text or None
 
 
-def as_labels(cells: pa.Array) -> tuple[list[str | None], Array]:
-    """Labels, of which the last is None for missing, and each cell's place among them. Labels may repeat."""
+def as_labels(cells: pa.Array) -> tuple[pa.Array, Array]:
+    """Labels, of which the last is null for missing, and each cell's place among them. Labels may repeat."""
     if pa.types.is_null(cells.type):
-        return [None], np.zeros(len(cells), np.intp)
-    coded = cells.dictionary_encode()
-    labels = [*coded.dictionary.to_pylist(), None]
-    odd = range(len(labels) - 1)
-    if is_text(coded.dictionary) and len(labels) > _PROBE:  # most text is spelled as it should be
-        odd = pc.indices_nonzero(pc.match_substring_regex(coded.dictionary, _ODD_TEXT)).to_pylist()
-    for place in odd:
-        labels[place] = label_of(labels[place])
-    indices = coded.indices.cast(pa.int32()).fill_null(len(labels) - 1) if coded.null_count else coded.indices
-    return labels, indices.to_numpy().astype(np.intp)
+        return _NO_LABEL, np.zeros(len(cells), np.int32)
+    encoded = cells.dictionary_encode()
+    labels, indices = encoded.dictionary, encoded.indices
+    if labels.type != pa.string() or len(labels) <= _PROBE:
+        labels = pa.array([*map(label_of, labels.to_pylist()), None], pa.string())
+    else:  # most text is spelled as it should be
+        odd = pc.match_substring_regex(labels, _ODD_TEXT).fill_null(False)
+        respelled = pa.array(list(map(label_of, labels.filter(odd).to_pylist())), pa.string())
+        labels = pa.concat_arrays([pc.replace_with_mask(labels, odd, respelled), _NO_LABEL])
+    indices = indices.cast(pa.int32()).fill_null(len(labels) - 1) if indices.null_count else indices
+    return labels, np.asarray(indices.to_numpy(), np.int32)
+
+
+def coded(keys: pa.Array) -> tuple[pa.Array, Array]:
+    """Distinct keys, perhaps with others among them, and each key's place. Null is a key too."""
+    if keys.type == pa.int64() and len(keys) and (most := keys.to_numpy().view(np.uint64).max()) < 4 * len(keys):
+        return pa.array(np.arange(int(most) + 1)), keys.to_numpy().astype(np.int32)  # no need to hash sparse indices
+    encoded = keys.dictionary_encode(null_encoding="encode")
+    return encoded.dictionary, encoded.indices.to_numpy()
 
 
 def sorted_labels(labels: set[str]) -> list[str]:
     """By value if all are numbers, else alphabetically."""
     if all(re.fullmatch(r"-?\d+(\.\d+)?(e[+-]?\d+)?", label) for label in labels):
         return sorted(labels, key=lambda label: (float(label), label))
-    return sorted(labels, key=lambda label: (label.casefold(), label))
+    return sorted(sorted(labels), key=str.casefold)

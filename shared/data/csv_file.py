@@ -47,16 +47,11 @@ class CsvFile:
             raise Invalid("unknown_format", "The file is in no format that we know. Save it as CSV, xlsx or Parquet.")
         cut = len(head) == _HEAD_BYTES
         # Quotation marks are only text where they break the rules of quoting, and the rows are even without them.
-        quotings = [True, False] if given.quoting is None else [given.quoting]
-        layouts = {
-            (mark, quoting): _rows(text, mark, quoting, cut)
-            for mark in given.delimiter or "\t;,|"
-            for quoting in quotings
-        }
-        delimiter, quoting = max(layouts, key=lambda layout: _fit(layouts[layout[0], quotings[0]]))
-        if given.quoting is None and _breaks_quoting(text, delimiter):
-            quoting = len({len(row.cells) for row in layouts[delimiter, False]}) > 1
-        if not (rows := layouts[delimiter, quoting]):
+        quoting, rows_by = given.quoting is not False, functools.cache(functools.partial(_rows, text, cut=cut))
+        delimiter = max(given.delimiter or "\t;,|", key=lambda mark: _fit(rows_by(mark, quoting)))
+        if given.quoting is None and '"' in text and _breaks_quoting(text, delimiter):
+            quoting = len({len(row.cells) for row in rows_by(delimiter, False)}) > 1
+        if not (rows := rows_by(delimiter, quoting)):
             raise Invalid("empty_file", "The file holds no rows.")
         width = _width(rows)
         titles = len(list(itertools.takewhile(lambda row: _is_title(row.cells, width), rows[:-1])))
@@ -108,7 +103,7 @@ class CsvFile:
                     text,
                     pyarrow.csv.ReadOptions(
                         use_threads=False,  # only then are rows numbered in errors
-                        block_size=limits().line_size,
+                        block_size=max(limits().line_size, min(2**13 * len(places), 2**25)),
                         skip_rows=self.skipped_lines,
                         column_names=places,
                     ),

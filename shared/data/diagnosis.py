@@ -35,7 +35,7 @@ class Diagnosis:
             by = f" on {listing(splitting)}, which may give the target away" if splitting else ""
             what = "classes separate" if self.plan.traits.classifies else "zeros separate from the other rows"
             code, message = "separation", f"The {what}{by}. To keep coefficients finite, all have {how}."
-        elif unknowns > self.survey.target.count:
+        elif unknowns > self.survey.target.rows:
             code, message = "few_rows", f"There are more coefficients than rows, so all have {how}."
         else:
             pure = [name for name in self._columns_with_a_pure_level() if name not in wide]
@@ -61,7 +61,7 @@ class Diagnosis:
             name
             for name, moments in self.survey.numbers.items()
             if self._moves(name)
-            and 0 < moments.events < moments.count
+            and 0 < moments.events < moments.rows
             and not moments.is_constant
             and (moments.highs[0] <= moments.lows[1] or moments.highs[1] <= moments.lows[0])
         ]
@@ -71,8 +71,8 @@ class Diagnosis:
         groups = {f.name: self.survey.counts[f.name].sums[:, 1:] for f in self.encoding.categories}
         everything = self.survey.target
         for name, present in self.survey.numbers.items():
-            if 0 < present.count < everything.count and not self.encoding.response.target.is_multiclass:
-                counts = np.array([(part.count - part.events, part.events) for part in (present, everything)])
+            if 0 < present.rows < everything.rows and not self.encoding.response.target.is_multiclass:
+                counts = np.array([(part.rows - part.events, part.events) for part in (present, everything)])
                 groups[name] = np.array([counts[0], counts[1] - counts[0]])
         return groups
 
@@ -91,9 +91,9 @@ class Diagnosis:
         target, found = self.survey.target, []
         if self.encoding.response.target.classes:
             for name, rows in self._rows_by_group().items():
-                if target.count >= 20 * len(rows) and (np.count_nonzero(rows, axis=1) == 1).all():
+                if target.rows >= 20 * len(rows) and (np.count_nonzero(rows, axis=1) == 1).all():
                     found.append(name)
-        elif target.count >= 20 and not target.is_constant:
+        elif target.rows >= 20 and not target.is_constant:
             for name, moments in self.survey.numbers.items():
                 if not moments.is_constant and abs(moments.products) > 0.9995 * math.sqrt(moments.squares) * math.sqrt(
                     target.squares

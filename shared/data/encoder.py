@@ -37,7 +37,7 @@ def encode(plan: Plan, parent: FittedModel | None, survey_of: Surveyor) -> tuple
         products = list(_products(plan, survey_of(response, plan.factors), inherited, parent))
         more = survey_of(response, products)
         features += [_feature(plan, term, more, inherited) for term in products]
-        survey = survey.but(numbers=survey.numbers | more.numbers)
+        survey = survey.joined(more)
     encoding = Encoding(response=response, features=features)
     _check_names(encoding)
     return encoding, survey
@@ -50,7 +50,7 @@ def _class_term(response: Response) -> Term:
 def _with_classes(plan: Plan, survey_of: Surveyor) -> Response:
     response, name = plan.response, str(plan.response.target.name)
     anything = response.but(target=Target(name=name, positive=[], missing=response.target.missing))
-    labels = survey_of(anything, [_class_term(response)]).counts[_CLASSES].keys
+    labels = survey_of(anything, [_class_term(response)]).counts[_CLASSES].keys.to_pylist()
     classes = distinct_classes(cells.sorted_labels({str(label) for label in labels}), set())
     enforce("classes", len(classes), f"The target {name!r} has {len(classes):,} classes")
     if len(classes) == 1:
@@ -64,12 +64,12 @@ def class_shares(encoding: Encoding, survey: Survey) -> Array:
     if not target.is_multiclass:
         return np.array([survey.target.mean])
     found = survey.counts[_CLASSES]
-    return np.bincount(target.values(found.arrow_keys).astype(np.intp), found.sums[:, 0]) / survey.target.weight
+    return np.bincount(target.values(found.keys).astype(np.intp), found.sums[:, 0]) / survey.target.weight
 
 
 def _check_target(plan: Plan, target: Moments) -> None:
     name = plan.response.target.name
-    if target.count < (2 if name is None else 1):
+    if target.rows < (2 if name is None else 1):
         raise Invalid(
             "no_target_values", "No rows are left to fit: too few have a target and a weight, and are not held out."
         )
@@ -98,18 +98,20 @@ def _feature(plan: Plan, term: Term, survey: Survey, inherited: dict[str, Featur
 
 
 def _number(term: Term, moments: Moments, rows: Moments, before: Feature | None) -> Number:
-    if moments.count and moments.is_constant:
-        moments = moments.but(mean=min(moments.lows), squares=0.0)  # exactly, without the sum's rounding
-    fill = before.fill if isinstance(before, Number) else moments.mean
-    absent = max(1 - moments.weight / rows.weight, 0) if moments.count < rows.count else 0.0
-    filled = moments.merged(Moments(weight=absent * rows.weight, mean=fill))
-    width = max(1 + (0 < moments.count < rows.count), before.width if isinstance(before, Number) else 0)
-    spreads = np.sqrt([filled.squares / rows.weight, absent * (1 - absent)])
-    return Number(term=term, fill=fill, means=np.array([filled.mean, absent])[:width], spreads=spreads[:width])
+    mean, squares = moments.mean, moments.squares
+    if moments.rows and moments.is_constant:
+        mean, squares = min(moments.lows), 0.0  # exactly, without the sum's rounding
+    fill = before.fill if isinstance(before, Number) else mean
+    absent = max(1 - moments.weight / rows.weight, 0) if moments.rows < rows.rows else 0.0
+    shift = fill - mean if absent else 0.0
+    variances = [squares / rows.weight + absent * (1 - absent) * shift * shift, absent * (1 - absent)]
+    width = max(1 + (0 < moments.rows < rows.rows), before.width if isinstance(before, Number) else 0)
+    means = np.array([mean + absent * shift, absent][:width])
+    return Number(term=term, fill=fill, means=means, spreads=np.sqrt(variances[:width]))
 
 
 def _category(term: Term, found: Counts, weight: float, before: Feature | None) -> Category:
-    shares = dict(zip(found.keys, (found.sums[:, 0] / weight).tolist(), strict=True))
+    shares = dict(zip(found.keys.to_pylist(), (found.sums[:, 0] / weight).tolist(), strict=True))
     kept = before.levels if isinstance(before, Category) and before.term.edges == term.edges else []
     levels = term.in_order({*shares, *kept})
     means = np.minimum([shares.get(level, 0.0) for level in levels], 1)
@@ -117,7 +119,7 @@ def _category(term: Term, found: Counts, weight: float, before: Feature | None) 
 
 
 def _bag(term: Term, found: Counts, weight: float, before: Feature | None) -> Bag:
-    keys, sums = found.arrow_keys, found.sums
+    keys, sums = found.keys, found.sums
     if isinstance(before, Bag) and before.term == term:
         absent = before.keys.filter(places_among(before.keys, keys) < 0)
         keys, sums = pa.concat_arrays([keys, absent]), np.pad(sums, ((0, len(absent)), (0, 0)))
@@ -132,7 +134,7 @@ def _products(plan: Plan, survey: Survey, inherited: dict[str, Feature], parent:
     sides = {term.name: _feature(plan, term, survey, inherited) for term in plan.factors}
     references = (parent.reference if parent else {}) | plan.spec.reference
     present = {frozenset([term.name]) for term in plan.terms} | set(map(frozenset, plan.spec.interactions))
-    count = sum(term.kind in ("number", "datetime") for term in plan.terms)
+    count = sum(term.is_numeric for term in plan.terms)
     for names in {frozenset(names): names for names in plan.spec.interactions}.values():
         choices = []
         for side in (sides[name] for name in names):

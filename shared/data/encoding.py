@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import scipy.sparse
 from pydantic import Field
 
+from thalweg.shared.data.cells import coded
 from thalweg.shared.data.terms import Columns, Response, Term
 from thalweg.shared.records import Array, Record
 from thalweg.shared.spec.dataset import ColumnType
+
+if TYPE_CHECKING:
+    import scipy.sparse
 
 INTERCEPT = "(intercept)"
 
@@ -72,11 +74,13 @@ class Category(_Feature):
     def keys(self) -> pa.Array:
         return pa.array(self.levels, pa.string())
 
-    def places(self, columns: Columns) -> Array:
-        """Each cell's level, or -1 for one that training did not see."""
+    def places(self, columns: Columns) -> tuple[Array, Array]:
+        """For each label, its level, or -1 if training did not see it; and each cell's label."""
         labels, places = self.term.labels(columns)
+        if 8 * len(labels) > self.width > 1000:  # worth hashing all the levels for
+            return places_among(labels, self.keys), places
         known = self._places
-        return np.asarray(np.array([known.get(label, -1) for label in labels], np.int32)[places])
+        return np.array([known.get(label, -1) for label in labels.to_pylist()], np.int32), places
 
     @cached_property
     def _places(self) -> dict[str | None, int]:
@@ -98,8 +102,10 @@ class Bag(_Feature):
     def keys(self) -> pa.Array:
         return pa.array(self.vocabulary, pa.string() if isinstance(self.vocabulary, list) else pa.int64())
 
-    def matrix(self, columns: Columns) -> scipy.sparse.csr_array:
-        """Without what training did not see."""
+    def matrix(self, columns: Columns, start: int, inputs: int) -> "scipy.sparse.csr_array":
+        """As the inputs from `start` on, without what training did not see."""
+        import scipy.sparse  # slow to import
+
         pointers, keys, places, values = self.term.entries(columns)
         places = places_among(keys, self.keys).take(places)
         if (places < 0).any():
@@ -108,12 +114,15 @@ class Bag(_Feature):
                 places[places >= 0],
                 values[places >= 0],
             )
-        return scipy.sparse.csr_array((values, places, pointers), (len(pointers) - 1, self.width))
+        return scipy.sparse.csr_array((values, places + start, pointers.astype(np.int32)), (len(pointers) - 1, inputs))
 
 
 def places_among(keys: pa.Array, known: pa.Array) -> Array:
     """-1 for a key that is not among them."""
-    return np.asarray(pc.index_in(keys, known).fill_null(-1))
+    distinct, places = coded(pa.concat_arrays([keys, known]))
+    found = np.full(len(distinct), -1, np.int32)
+    found[places[len(keys) :]] = np.arange(len(known))
+    return found.take(places[: len(keys)])
 
 
 Feature = Annotated[Number | Category | Bag, Field(discriminator="form")]
@@ -128,15 +137,15 @@ class Encoding(Record):
         """As their inputs are. Narrow ones come first, since the first inputs get a full curvature matrix."""
         return sorted(self.features, key=lambda feature: -1 if isinstance(feature, Number) else feature.width)
 
-    @property
+    @cached_property
     def numbers(self) -> list[Number]:
         return [feature for feature in self.ordered if isinstance(feature, Number)]
 
-    @property
+    @cached_property
     def categories(self) -> list[Category]:
         return [feature for feature in self.ordered if isinstance(feature, Category)]
 
-    @property
+    @cached_property
     def bags(self) -> list[Bag]:
         return [feature for feature in self.ordered if isinstance(feature, Bag)]
 
@@ -157,7 +166,7 @@ class Encoding(Record):
     def inputs(self) -> int:
         return 1 + sum(feature.width for feature in self.features)
 
-    @property
+    @cached_property
     def dense(self) -> int:
         """Columns of numbers in a shard."""
         return sum(number.width for number in self.numbers)
@@ -169,6 +178,11 @@ class Encoding(Record):
             name: "number" for name in (self.response.offset, self.response.exposure) if name is not None
         }
         return {name: kind for feature in self.features for name, kind in feature.term.reads.items()} | offsets
+
+    @cached_property
+    def recipes(self) -> Array:
+        """Of the numbers, for `kernels.deal_numbers`."""
+        return np.array([(self.spans[n.name].start - 1, n.width - 1, n.fill, n.centre, n.scale) for n in self.numbers])
 
     @cached_property
     def _centres_and_scales(self) -> tuple[Array, Array]:

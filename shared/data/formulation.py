@@ -15,7 +15,7 @@ from thalweg.shared.data.shards import Layout
 from thalweg.shared.data.start import Start, start_of
 from thalweg.shared.data.survey import Survey
 from thalweg.shared.errors import Invalid, listing, suggest
-from thalweg.shared.learn.network import Form, random_parameters
+from thalweg.shared.learn.form import Form, random_parameters
 from thalweg.shared.learn.objective import Constant, Problem
 from thalweg.shared.limits import enforce
 from thalweg.shared.records import Array
@@ -58,7 +58,7 @@ class Ingredients:
     @property
     def entries(self) -> float:
         """Inputs that a row has, on average."""
-        return 1 + self.layout.dense + self.layout.coded + self.sparse_entries / self.survey.target.count
+        return 1 + self.layout.dense + self.layout.coded + self.sparse_entries / self.survey.target.rows
 
     def parameters(self, layers: list[Array]) -> Array:
         """From layers as a model stores them to the optimizers' vector."""
@@ -83,7 +83,7 @@ class Formulation:
             self.scale = target.weight * (2 if self.plan.loss == "squared" else 1)
         self.start: Start = start_of(self.plan, self.encoding, self._fresh_layers(), ingredients.parent)
         self.warnings = [*self.plan.warnings, *self.start.warnings]
-        if left_out := ingredients.survey.offered - target.count:
+        if left_out := ingredients.survey.offered - target.rows:
             what = "a target" if self.spec.weight is None else "a target or with a weight of 0"
             self._warn(
                 "missing_target", f"Rows without {what} are left out: {left_out:,} of {ingredients.survey.offered:,}."
@@ -146,7 +146,7 @@ class Formulation:
             return l2, named if l2 or model.l1 else set()
         penalized, warnings = diagnosis.ridge(separated)
         self.warnings += warnings
-        return self.scale / self.ingredients.survey.target.count if penalized else 0.0, penalized
+        return self.scale / self.ingredients.survey.target.rows if penalized else 0.0, penalized
 
     def _hold_references(self) -> None:
         parent = self.ingredients.parent
@@ -239,7 +239,7 @@ class Formulation:
             head += feature.width
         return Problem(
             form=self.form,
-            rows=ingredients.survey.target.count,
+            rows=ingredients.survey.target.rows,
             scale=self.scale,
             l2=l2,
             anchor=anchor,

@@ -1,19 +1,19 @@
 """Rows as JSON, in a request or in a file."""
 
 import contextlib
-import itertools
 import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from thalweg.shared.errors import Invalid, listing
 from thalweg.shared.limits import enforce, enforce_depth, limits, over_limit
 from thalweg.shared.spec.base import InlineData
 
-_LINES_A_BATCH = 20_000
+_HEAD_BYTES = 2**15
 
 
 def inline_batch(data: InlineData) -> pa.RecordBatch:
@@ -36,19 +36,56 @@ def json_batches(path: Path) -> Iterator[pa.RecordBatch]:
 
 
 def json_lines_batches(path: Path) -> Iterator[pa.RecordBatch]:
-    def rows() -> Iterator[dict[str, Any]]:
-        with path.open("rb") as file:
-            for number, line in enumerate(iter(lambda: file.readline(limits().line_size + 1), b""), 1):
-                enforce("line_size", len(line), "A line is too long")
-                if not line.strip():
-                    continue
-                if not isinstance(row := _parsed(line, f"Line {number}"), dict):
-                    raise Invalid("damaged_file", f"Line {number} is not a JSON object.")
-                yield row
+    lines = 0
+    for block in whole_lines(path):
+        if (batch := _of_even_rows(block)) is None:
+            rows = (_row(line, number) for number, line in enumerate(block.split(b"\n"), lines + 1) if line.strip())
+            batch = _batch(list(rows))
+        lines += block.count(b"\n") + 1
+        yield batch
 
-    remaining = rows()
-    while some := list(itertools.islice(remaining, _LINES_A_BATCH)):
-        yield _batch(some)
+
+def whole_lines(path: Path) -> Iterator[bytes]:
+    """Blocks of the file, each without its last line end."""
+    with path.open("rb") as file:
+        rest = b""
+        while (block := file.read(limits().line_size)) or rest:
+            whole, line_end, rest = (rest + (block or b"\n")).rpartition(b"\n")
+            enforce("line_size", len(rest), "A line is too long")
+            if line_end:
+                yield whole
+
+
+def _of_even_rows(block: bytes) -> pa.RecordBatch | None:
+    """By Arrow, ten times as fast, where rows are flat and each column has one type. Else `_batch` has the rules."""
+    import pyarrow.json
+
+    def read(lines: bytes, schema: pa.Schema | None) -> pa.Table:
+        parsing = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error" if schema else "infer")
+        return pyarrow.json.read_json(pa.BufferReader(lines), pyarrow.json.ReadOptions(False, len(lines) + 1), parsing)
+
+    # A schema from the first rows keeps the work bounded, where nesting or ever new keys would not.
+    head = block[:_HEAD_BYTES].rpartition(b"\n")[0]
+    if b"[" in head or head.count(b"{") > head.count(b"\n") + 1:
+        return None
+    try:
+        fields = read(head, None).schema
+        table = read(
+            block, pa.schema((f.name, pa.string() if pa.types.is_timestamp(f.type) else f.type) for f in fields)
+        )
+        table.validate(full=True)
+    except (pa.ArrowException, UnicodeError):
+        return None
+    floats = (pc.max(pc.abs(column)).as_py() or 0 for column in table.columns if column.type == pa.float64())
+    if not table.num_columns or any(size >= 2**53 for size in floats):  # a long key, whose digits must all be kept
+        return None
+    return pa.record_batch([column.combine_chunks() for column in table.columns], column_names(table.column_names))
+
+
+def _row(line: bytes, number: int) -> dict[str, Any]:
+    if not isinstance(row := _parsed(line, f"Line {number}"), dict):
+        raise Invalid("damaged_file", f"Line {number} is not a JSON object.")
+    return row
 
 
 def _are_rows(data: Any) -> bool:

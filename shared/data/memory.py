@@ -11,7 +11,7 @@ _VECTORS = 70  # of the parameters' length: the optimizer's memory, the penalty'
 
 def enforce_memory(ingredients: Ingredients, threads: int) -> None:
     """Mapped shards do not count, as the system can drop them from memory."""
-    spec, layout, rows = ingredients.plan.spec, ingredients.layout, ingredients.survey.target.count
+    spec, layout, rows = ingredients.plan.spec, ingredients.layout, ingredients.survey.target.rows
     at_once = min(threads, layout.shards)
     needed = _AT_REST + 3 * at_once * layout.size(rows, int(ingredients.sparse_entries)) // layout.shards  # to shuffle
     if spec.model.type == "tsne":

@@ -109,5 +109,5 @@ def load_model(store: Store, id: str) -> FittedModel:
 
 @cached(LRUCache(_CACHED_BYTES, lambda found: 2**15 + 4 * found[1]), lock=threading.Lock())
 def _read(blobs: Blobs, folder: str) -> tuple[FittedModel, int]:
-    packed = blobs.read(f"{folder}/model")
+    packed = blobs.path(f"{folder}/model").read_bytes()
     return FittedModel.model_validate(unpack(packed)), len(packed)

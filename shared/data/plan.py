@@ -67,7 +67,7 @@ def plan_job(own: JobSpec, profile: list[Column], rows: int, parent: FittedModel
     factors = [kinds.terms_of(name)[0] for name in dict.fromkeys(name for names in spec.interactions for name in names)]
     if wide := [term.name for term in factors if term.kind in ("text", "sparse")]:
         raise Invalid("bad_interaction", f"`interactions`: {wide[0]!r} is neither a number nor a category.")
-    numbers = sum(term.kind in ("number", "datetime") for term in terms)
+    numbers = sum(term.is_numeric for term in terms)
     enforce("numeric_features", numbers, f"The job has {numbers:,} numeric features")
     if not (terms or factors) and not (spec.model.intercept and spec.model.type == "linear"):
         raise Invalid("no_features", "There are no features, and so there is nothing to fit.")

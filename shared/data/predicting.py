@@ -65,13 +65,13 @@ def first_layer(encoding: Encoding, layer: Array, columns: Columns, rows: int) -
         if isinstance(feature, Number):
             numbers += feature.filled(feature.term.numbers(columns))
         elif isinstance(feature, Category):
-            places = feature.places(columns)
-            found = weights.take(places, axis=0)
-            if count := int((places < 0).sum()):
-                found[places < 0], unseen[feature.name] = 0, count
-            margin += found
+            levels, labels = feature.places(columns)
+            is_unseen = levels < 0
+            margin += np.where(is_unseen[:, None], 0, weights.take(levels, axis=0)).take(labels, axis=0)
+            if count := np.count_nonzero(is_unseen.take(labels)):
+                unseen[feature.name] = int(count)
         else:
-            margin += feature.matrix(columns) @ weights
+            margin += feature.matrix(columns, 0, feature.width) @ weights
     if numbers:
         margin += np.array(numbers).T @ layer[1 : 1 + len(numbers)]
     return margin, unseen

@@ -1,5 +1,6 @@
 """Each column's type, found from all of its cells, and what a job needs to know before it runs."""
 
+import contextlib
 import math
 import re
 from collections.abc import Collection
@@ -45,13 +46,15 @@ def typed(column: pa.Array, decimal: str, as_text: bool, date_format: str | None
     if as_text or pa.types.is_dictionary(kind) or pa.types.is_boolean(kind):
         return _labelled(column)
     if cells.is_text(column):
+        if (whole := _plain_whole_numbers(column)) is not None:
+            return _narrowed(whole)
         if (numbers := cells.parse_numbers(column, decimal)) is not None:
             return _from_numeric_text(column, numbers)
         times = cells.parse_times(column)
         return _labelled(column) if times is None else times
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return cells.as_times(column)
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+    if cells.is_number(column):
         return _narrowed(column) if kind != pa.float16() else column.cast(pa.float32())
     if pa.types.is_decimal(kind):
         return column.cast(pa.string()).cast(pa.float64())  # the direct cast rounds badly
@@ -64,11 +67,28 @@ def typed(column: pa.Array, decimal: str, as_text: bool, date_format: str | None
 
 def _labelled(column: pa.Array) -> pa.Array:
     labels, places = cells.as_labels(column)
-    if len(set(labels)) < len(labels):
-        merged = pa.array(labels, pa.string()).dictionary_encode()
-        return pa.DictionaryArray.from_arrays(merged.indices.take(places), merged.dictionary)
-    indices = pa.array(places.astype(np.int32), mask=places == len(labels) - 1)
-    return pa.DictionaryArray.from_arrays(indices, pa.array(labels[:-1], pa.string()))
+    merged = labels.dictionary_encode()
+    is_clean = len(merged.dictionary) == len(labels) - 1 and not column.null_count
+    return pa.DictionaryArray.from_arrays(
+        places if is_clean else merged.indices.take(places), merged.dictionary, safe=False
+    )
+
+
+def _plain_whole_numbers(text: pa.Array) -> pa.Array | None:
+    """The commonest kind of column, by a quicker cast than that to floats."""
+    if text.type != pa.string():
+        return None
+    _, offsets, letters = text.buffers()
+    ends = np.frombuffer(offsets, np.int32)[text.offset :][: len(text) + 1]
+    if b"." in letters[ends[0] : ends[:64][-1]].to_pybytes():
+        return None
+    with contextlib.suppress(pa.ArrowInvalid):
+        text[:64].cast(pa.int32())
+        # A leading 0 makes a postcode, and Arrow would take 0x for hexadecimal.
+        is_led_by_zero = np.frombuffer(letters, np.uint8).take(ends[:-1], mode="clip") == ord("0")
+        if not (is_led_by_zero & (np.diff(ends) > 1)).any():
+            return text.cast(pa.int32())
+    return None
 
 
 def _from_numeric_text(text: pa.Array, numbers: pa.Array) -> pa.Array:
@@ -87,15 +107,16 @@ def _from_numeric_text(text: pa.Array, numbers: pa.Array) -> pa.Array:
 
 def _narrowed(numbers: pa.Array) -> pa.Array:
     """Whole numbers in the smallest type that holds them."""
-    probe = cells.as_floats(numbers[:64])
-    if (np.floor(probe) < probe).any():
+    if numbers.type.bit_width <= 16:
         return numbers
-    ends = pc.min_max(numbers).as_py()
-    size = max(abs(ends["min"] or 0), abs(ends["max"] or 0))
+    values = numbers.to_numpy(zero_copy_only=False)
+    if values.dtype.kind == "f" and (np.floor(values[:64]) < values[:64]).any():
+        return numbers
+    size = max(-float(np.fmin.reduce(values)), float(np.fmax.reduce(values)))
     for kind, limit in ((pa.int8(), 2**7), (pa.int16(), 2**15), (pa.int32(), 2**31), (pa.int64(), 2**53)):
         if size < limit:
             try:
-                return numbers.cast(kind)
+                return numbers.cast(kind, safe=pa.types.is_floating(numbers.type))
             except pa.ArrowInvalid:  # a fraction, or NaN
                 break
     return numbers
@@ -135,33 +156,37 @@ class Tally:
 
     @classmethod
     def of(cls, name: str, column: pa.Array, options: ReadOptions) -> "Tally":
-        tally = cls(name, rows=len(column), last=None if pa.types.is_timestamp(column.type) else column[-1].as_py())
+        tally = cls(name, rows=len(column))
+        if options.may_end_in_a_total and not pa.types.is_timestamp(column.type):
+            tally.last = column[-1].as_py()
         if pa.types.is_dictionary(column.type):
             tally._count_labels(column, options.decimal or ".")
             tally.date_formats = dates.formats_that_fit(column.dictionary, options.date_format)
         elif column.type == SPARSE:
             tally.types, tally.present, tally.distinct, tally.whole = {"sparse"}, len(column), "many", False
         elif not pa.types.is_null(column.type):
-            tally._count_numbers(column)
+            tally._count_numbers(column, options.may_end_in_a_total)
         return tally
 
-    def _count_numbers(self, column: pa.Array) -> None:
-        self.types = {"datetime" if pa.types.is_timestamp(column.type) else "number"}
-        values = cells.as_floats(column)
-        self.low_row = int(values.argmin()) + 1
-        if not (finite := np.isfinite(values)).all():
-            self.low_row = int(np.where(finite, values, np.inf).argmin()) + 1
+    def _count_numbers(self, column: pa.Array, with_total: bool) -> None:
+        is_number = cells.is_number(column)
+        self.types = {"number" if is_number else "datetime"}
+        values = column.to_numpy(zero_copy_only=False) if is_number else cells.as_floats(column)
+        lowest, high = int(values.argmin()), float(values.max())
+        low = float(values[lowest])
+        if not (math.isfinite(low) and math.isfinite(high)):
             if len(infinite := np.flatnonzero(np.isinf(values))):
                 self.odd = Cell(row=int(infinite[0]) + 1, value=str(values[infinite[0]]))
+            lowest = int(np.where(finite := np.isfinite(values), values, np.inf).argmin())
             values = values[finite]
-        self.present, self.whole = len(values), pa.types.is_integer(column.type)
-        if self.types == {"datetime"}:  # whole days
-            self.whole = not (values % 1).any()
-        if len(values):
-            self.low, self.high = float(values.min()), float(values.max())
-            self.total = float(values.sum()) if max(-self.low, self.high) < 1e200 else 0.0
-        if self.types == {"number"} and len(np.unique(values[: 8 * _FEW])) <= self._most_distinct():
-            self._add_distinct(pc.unique(pa.array(values + 0.0)))  # adding 0 makes -0 into 0
+            low, high = float(values.min(initial=math.inf)), float(values.max(initial=-math.inf))
+        self.present, self.low, self.low_row, self.high = len(values), low, lowest + 1, high
+        self.whole = pa.types.is_integer(column.type) if is_number else not (values % 1).any()  # whole days
+        if with_total and max(-low, high) < 1e200:
+            self.total = float(values.sum(dtype=np.float64))
+        if is_number and len(set(values[: 2 * _FEW].tolist())) <= self._most_distinct():
+            distinct = pc.unique(pa.array(values + 0 if values.dtype.kind == "f" else values))  # makes -0 into 0
+            self._add_distinct(distinct.cast(pa.float64(), safe=False))
         else:
             self.distinct = "many"
 

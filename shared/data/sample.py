@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from thalweg.shared.data.sparse import SPARSE, as_pairs
 from thalweg.shared.data.table import Table
 from thalweg.shared.spec.views import Sample
 from thalweg.shared.store.blobs import Blobs
@@ -23,12 +24,11 @@ def sample_of(table: Table, blobs: Blobs, rows: int, names: list[str], wanted: i
         stop = start + len(columns[names[0]])
         here = places[(start <= places) & (places < stop)] - start
         for name, cells in columns.items():
-            data[name] += map(_as_json, cells.take(here).to_pylist())
+            taken = cells.take(here)
+            data[name] += map(_as_json, (as_pairs(taken) if taken.type == SPARSE else taken).to_pylist())
         start = stop
     return Sample(rows=(places + 1).tolist(), data=data)
 
 
 def _as_json(cell: Any) -> Any:
-    if isinstance(cell, list):
-        return " ".join(f"{entry['index']}:{entry['value']}" for entry in cell)
     return None if isinstance(cell, float) and not math.isfinite(cell) else cell

@@ -1,24 +1,19 @@
-"""Encoding and shuffling out of core: scatter each part's rows over the shards, then shuffle each shard.
-
-Both stages are pure functions of one part or one shard, so any worker can run any of them.
-"""
+"""Encoded and shuffled rows as they are stored: how many shards, and the bytes of each."""
 
 import hashlib
 import math
 import mmap
-from typing import Any, Literal
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
-import scipy.sparse
 
 from thalweg.shared.data.encoding import Encoding
-from thalweg.shared.data.table import Table
-from thalweg.shared.data.terms import Columns, Split
 from thalweg.shared.learn.shard import TILE, Shard
 from thalweg.shared.records import Array, Record, pack
 from thalweg.shared.spec.job import MOST_SHARDS, JobSpec
 from thalweg.shared.store.blobs import Blobs
 
+Item = TypeVar("Item")
 _MOST_SMALL_CELLS = 2**22
 _MIB = 2**20
 _FORMAT = 1  # part of every key, so that a new layout finds none of the old shards
@@ -62,33 +57,47 @@ class Layout(Record):
         return np.float64 if self.small else np.float32
 
     @property
-    def by_row(self) -> list[tuple[Any, int]]:
-        """Type and count of a row's target, weight and offset; numbers; codes; and count of sparse entries."""
-        return [
-            (np.float64, 1 + self.weighted + self.offset),
-            (self.real, self.dense),
-            (np.uint32, self.coded),
-            (np.int64, int(self.sparse != "no")),
-        ]
+    def blocks(self) -> "Blocks[Block]":
+        """What stored rows are made of, one after the other. Wider types come first, so that all are aligned."""
+        is_sparse = int(self.sparse != "no")
+        return Blocks(
+            response=Block(np.float64, 1 + self.weighted + self.offset),
+            lengths=Block(np.int64, is_sparse),
+            numbers=Block(self.real, self.dense),
+            values=Block(self.real, int(self.sparse == "values"), by_entry=True),
+            codes=Block(np.uint32, self.coded),
+            indices=Block(np.uint32, is_sparse, by_entry=True),
+        )
 
-    @property
-    def by_entry(self) -> list[tuple[Any, int]]:
-        return [(self.real, int(self.sparse == "values")), (np.uint32, 1)]
+    def size(self, rows: Any, entries: Any) -> Any:
+        return sum(block.size(rows, entries) for block in self.blocks)
 
-    def size(self, rows: int, entries: int) -> int:
-        widths = [
-            sum(np.dtype(kind).itemsize * count for kind, count in blocks) for blocks in (self.by_row, self.by_entry)
-        ]
-        return rows * widths[0] + entries * widths[1]
+    def split(self, buffer: Any, rows: int, entries: int) -> "Blocks[Array]":
+        """As arrays [column, row or entry]."""
+        arrays, start = [], 0
+        for kind, columns, by_entry in self.blocks:
+            length = entries if by_entry else rows
+            arrays.append(np.frombuffer(buffer, kind, columns * length, start).reshape(columns, length))
+            start += arrays[-1].nbytes
+        return Blocks(*arrays)
 
-    def split(self, buffer: bytes | mmap.mmap, rows: int, entries: int) -> list[Array]:
-        """The blocks [column, row or entry], which lie one after the other."""
-        blocks, start = [], 0
-        for kinds, length in ((self.by_row, rows), (self.by_entry, entries)):
-            for kind, count in kinds:
-                blocks.append(np.frombuffer(buffer, kind, count * length, start).reshape(count, length))
-                start += blocks[-1].nbytes
-        return blocks
+
+class Block(NamedTuple):
+    kind: Any
+    columns: int
+    by_entry: bool = False  # of the sparse inputs, and not by row
+
+    def size(self, rows: Any, entries: Any) -> Any:
+        return np.dtype(self.kind).itemsize * self.columns * (entries if self.by_entry else rows)
+
+
+class Blocks(NamedTuple, Generic[Item]):
+    response: Item  # target, weight and offset
+    lengths: Item  # of each row's run of entries
+    numbers: Item
+    values: Item
+    codes: Item
+    indices: Item
 
 
 def key_of(*shaping: object) -> str:
@@ -104,7 +113,7 @@ class ShardSet(Record):
 
     @property
     def size(self) -> int:
-        return self.layout.size(sum(self.rows), sum(self.entries))
+        return int(self.layout.size(sum(self.rows), sum(self.entries)))
 
     def map(self, index: int, blobs: Blobs) -> Shard:
         rows, layout = self.rows[index], self.layout
@@ -113,7 +122,7 @@ class ShardSet(Record):
         if rows:
             with blobs.path(f"{self.folder}/{index}").open("rb") as file:
                 buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        response, numbers, codes, lengths, values, indices = layout.split(buffer, tiles * TILE, self.entries[index])
+        response, lengths, numbers, values, codes, indices = layout.split(buffer, tiles * TILE, self.entries[index])
         none = np.empty(0)
         return Shard(
             numbers.reshape(tiles, layout.dense, TILE),
@@ -125,144 +134,3 @@ class ShardSet(Record):
             response[1, :rows] if layout.weighted else none,
             response[-1, :rows] if layout.offset else none,
         )
-
-
-class _Stage(Record):
-    layout: Layout
-    pieces: str  # the folder between the two stages
-
-    def merge(self, left: list[Any], right: list[Any]) -> list[Any]:
-        return left + right
-
-    def revive(self, unpacked: Any) -> list[Any]:
-        return list(unpacked)
-
-
-class Rows(Record):
-    """Which rows go into a set of shards, and how."""
-
-    table: Table
-    split: Split | None
-    encoding: Encoding
-    weights: Array  # what a row's weight is multiplied by: one for all, or one for each class
-
-    def key(self, layout: Layout) -> str:
-        # Only what shapes the bytes, so that a child can share its parent's shards.
-        shaping = [
-            feature.but(fill=feature.fill * feature.means[1:].any(), means=feature.means[1:] > 0, spreads=None)
-            if feature.form == "number"
-            else feature.but(means=None, spreads=None)
-            for feature in self.encoding.ordered
-        ]
-        return key_of(self.table, self.split, self.encoding.response, shaping, self.weights, layout)
-
-
-class ScatterParts(_Stage):
-    """Encode a part and write its rows grouped by shard. Gives where each shard's rows and entries begin."""
-
-    kind: Literal["scatter"] = "scatter"
-    rows: Rows
-
-    @property
-    def units(self) -> int:
-        return self.rows.table.parts
-
-    def run(self, part: int, blobs: Blobs) -> list[Array]:
-        encoding, layout = self.rows.encoding, self.layout
-        columns = self.rows.table.read(blobs, part, [*encoding.response.columns, *encoding.reads])
-        target, weight = encoding.response.read(columns, part, self.rows.split)
-        shard_of = np.random.default_rng([layout.seed, 0, part]).integers(
-            layout.shards, size=len(target), dtype=np.uint16
-        )
-        shard_of[np.isnan(target)] = layout.shards
-        bounds = np.append(0, np.bincount(shard_of, minlength=layout.shards)[: layout.shards].cumsum())
-        order = np.argsort(shard_of, kind="stable")[: bounds[-1]]
-        by_row = [np.empty((count, len(order)), kind) for kind, count in layout.by_row]
-        by_row[0][0] = target.take(order)
-        if layout.weighted:
-            by_class = (
-                self.rows.weights.take(by_row[0][0].astype(np.intp))
-                if len(self.rows.weights) > 1
-                else self.rows.weights
-            )
-            by_row[0][1] = by_class * (1 if weight is None else weight.take(order))
-        if layout.offset:
-            by_row[0][-1] = encoding.response.offsets(columns, len(target)).take(order)
-        self._encode(columns, order, by_row[1], by_row[2])
-        sparse = self._sparse(columns, len(target))[order]
-        by_row[3][:] = np.diff(sparse.indptr)
-        by_entry = [
-            np.tile(array.astype(kind), (count, 1))
-            for array, (kind, count) in zip((sparse.data, sparse.indices), layout.by_entry, strict=True)
-        ]
-        ends = np.array([bounds, sparse.indptr[bounds]], np.int64)
-        with blobs.writing(f"{self.pieces}/{part}", durable=False) as file:
-            for shard in range(layout.shards):
-                for blocks, (start, stop) in zip((by_row, by_entry), ends[:, shard : shard + 2], strict=True):
-                    file.writelines(np.ascontiguousarray(block[:, start:stop]).data for block in blocks if block.size)
-        return [ends]
-
-    def _encode(self, columns: Columns, order: Array, numbers: Array, codes: Array) -> None:
-        encoding = self.rows.encoding
-        for number in encoding.numbers:
-            values, *indicator = number.filled(number.term.numbers(columns).take(order))
-            place = encoding.spans[number.name].start - 1
-            values -= number.centre
-            np.divide(values, number.scale, out=numbers[place], casting="same_kind")
-            if indicator:
-                numbers[place + 1] = indicator[0]
-        for place, category in enumerate(encoding.categories):
-            # A level that training did not see gets the input after the last, whose weight is 0.
-            inputs = np.append(np.arange(encoding.inputs)[encoding.spans[category.name]], encoding.inputs)
-            codes[place] = inputs.astype(np.uint32).take(category.places(columns).take(order))
-
-    def _sparse(self, columns: Columns, rows: int) -> scipy.sparse.csr_array:
-        encoding = self.rows.encoding
-        shape, placed = (rows, encoding.inputs), []
-        for bag in encoding.bags:
-            own = bag.matrix(columns)
-            placed.append(
-                scipy.sparse.csr_array((own.data, own.indices + encoding.spans[bag.name].start, own.indptr), shape)
-            )
-        return sum(placed[1:], placed[0]) if placed else scipy.sparse.csr_array(shape)
-
-
-class GatherShards(_Stage):
-    """Collect a shard's rows from every piece, shuffle them and write them as tiles. Gives rows and entries."""
-
-    kind: Literal["gather"] = "gather"
-    folder: str
-    ends: Array  # [part, (rows, entries), shard]
-
-    @property
-    def units(self) -> int:
-        return self.layout.shards
-
-    def run(self, shard: int, blobs: Blobs) -> list[list[int]]:
-        layout, starts = self.layout, self.ends[:, :, shard]
-        counts = self.ends[:, :, shard + 1] - starts
-        rows, entries = counts.sum(axis=0).tolist()
-        if not rows:
-            return [[0, 0]]
-        pieces = [
-            layout.split(blobs.read(f"{self.pieces}/{part}", layout.size(*start), layout.size(*count)), *count)
-            for part, (start, count) in enumerate(zip(starts.tolist(), counts.tolist(), strict=True))
-            if count[0]
-        ]
-        response, numbers, codes, lengths, values, indices = (np.hstack(blocks) for blocks in zip(*pieces, strict=True))
-        del pieces
-        order = np.random.default_rng([layout.seed, 1, shard]).permutation(rows)
-        padded = np.pad(order, (0, -rows % TILE))  # the kernels never read the padding
-        with blobs.writing(f"{self.folder}/{shard}") as file:
-            file.write(response.take(padded, axis=1).data)
-            for block in (numbers, codes):
-                tiled = np.empty((len(padded) // TILE, len(block), TILE), block.dtype)
-                for place, column in enumerate(block):
-                    tiled[:, place] = column.take(padded).reshape(-1, TILE)
-                file.write(tiled.ravel().data)
-            if len(lengths):
-                firsts, moved = lengths[0].cumsum() - lengths[0], lengths[0, order]
-                entry_order = np.repeat(firsts[order] - (moved.cumsum() - moved), moved) + np.arange(entries)
-                file.write(lengths[0, padded].data)
-                file.writelines(column.take(entry_order).data for column in (*values, *indices))
-        return [[rows, entries]]

@@ -10,7 +10,6 @@ from typing import Protocol
 from urllib.parse import unquote
 
 import pyarrow as pa
-import pyarrow.parquet
 
 from thalweg.shared.data import inline
 from thalweg.shared.data.csv_file import CsvFile
@@ -20,7 +19,7 @@ from thalweg.shared.errors import Invalid
 from thalweg.shared.limits import enforce
 from thalweg.shared.spec.dataset import ReadOptions
 
-_CELLS_A_BATCH = 2**19
+BYTES_A_PART = 64 * 2**20
 _TEXT = rb"(\xef\xbb\xbf)?\s*"
 _SIGNATURES = {
     "parquet": rb"PAR1",
@@ -35,6 +34,11 @@ _OTHER_FORMATS = {
     rb"\xd0\xcf\x11\xe0": "an old or locked Excel workbook",
     _TEXT + rb"<(\?xml|!DOCTYPE|html)": "XML or HTML",
 }
+
+
+def rows_a_part(columns: int) -> int:
+    """Enough that the work on a column outweighs the calls that it takes."""
+    return max(8192, min(2**18, 2**21 // max(columns, 1)))
 
 
 class Source(Protocol):
@@ -65,19 +69,16 @@ class FileSource:
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         folders = (folder.partition("=") for folder in PurePosixPath(self.place).parent.parts)
-        keys = {unquote(key): unquote(value) for key, equals, value in folders if equals}
+        keys = {inline.column_names([unquote(key)])[0]: unquote(value) for key, equals, value in folders if equals}
         with (
             self._explaining_errors(),
             unpacked(self.path, self.options, self.scratch, self.on_progress) as (path, given),
         ):
-            size = 0
             for batch in self._read(path, given):
-                if given.format in ("parquet", "arrow") or self.options.format in ("parquet", "arrow"):
-                    enforce("unpacked_size", size := size + batch.nbytes, "The file unpacks to too much")
                 for key in [key for key in keys if key not in batch.schema.names]:
                     cell = pa.scalar(None if keys[key] == "__HIVE_DEFAULT_PARTITION__" else keys[key], pa.string())
                     batch = batch.append_column(key, pa.repeat(cell, len(batch)))
-                yield batch.rename_columns(inline.column_names(batch.schema.names))
+                yield batch
 
     def _read(self, path: Path, given: ReadOptions) -> Iterator[pa.RecordBatch]:
         format = given.format or _format_of(path)
@@ -86,9 +87,9 @@ class FileSource:
             self.options = file.options.model_copy(update={"format": format})
             return file.batches()
         self.options = given.model_copy(update={"format": format})
-        readers = {
-            "parquet": _parquet_batches,
-            "arrow": _arrow_batches,
+        readers: dict[str, Callable[[Path], Iterator[pa.RecordBatch]]] = {
+            "parquet": lambda path: _within_limits(_parquet_batches(path)),
+            "arrow": lambda path: _within_limits(_arrow_batches(path)),
             "libsvm": libsvm_batches,
             "json": inline.json_batches,
             "jsonl": inline.json_lines_batches,
@@ -125,10 +126,24 @@ def _format_of(path: Path) -> str:
     return next((format for format, signature in _SIGNATURES.items() if re.match(signature, head)), "csv")
 
 
+def _within_limits(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    size, names = 0, None
+    for batch in batches:
+        enforce("unpacked_size", size := size + batch.nbytes, "The file unpacks to too much")
+        names = names or inline.column_names(batch.schema.names)
+        yield batch.rename_columns(names)
+
+
 def _parquet_batches(path: Path) -> Iterator[pa.RecordBatch]:
+    import pyarrow.parquet  # slow to import
+
     with pyarrow.parquet.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
-        columns = len(inline.column_names(file.schema_arrow.names))
-        yield from file.iter_batches(max(1024, _CELLS_A_BATCH // max(columns, 1)))
+        kinds, about = file.schema_arrow.types, file.metadata
+        rows = rows_a_part(len(inline.column_names(file.schema_arrow.names)))
+        if not all(map(pa.types.is_primitive, kinds)):  # repeated text is far larger than it is stored
+            stored = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
+            rows = min(rows // 4, BYTES_A_PART * about.num_rows // max(4 * stored, 1))
+        yield from file.iter_batches(max(rows, 256))
 
 
 def _arrow_batches(path: Path) -> Iterator[pa.RecordBatch]:

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from thalweg.shared.data.cells import coded
+from thalweg.shared.data.inline import whole_lines
 from thalweg.shared.errors import Invalid
-from thalweg.shared.limits import enforce, limits
 from thalweg.shared.records import Array
+
+if TYPE_CHECKING:
+    import scipy.sparse
 
 SPARSE = pa.list_(pa.struct([("index", pa.int64()), ("value", pa.float64())]))
 SPARSE_COLUMN, LABEL_COLUMN = "features", "label"
@@ -29,21 +33,39 @@ class Entries(NamedTuple):
 def sparse_entries(column: pa.Array) -> Entries:
     column = column.cast(SPARSE)
     indices, values = column.flatten().flatten()
-    coded, lengths = indices.dictionary_encode(), pc.list_value_length(column).fill_null(0).to_numpy()
-    return Entries(np.append(0, lengths.cumsum()), coded.dictionary, coded.indices.to_numpy(), values.to_numpy())
+    return Entries(_pointers(column), *coded(indices), values.to_numpy())
 
 
 def word_entries(column: pa.Array) -> Entries:
     """1 for each word that a cell holds, in lower case."""
-    text = pc.utf8_lower(pc.utf8_normalize(column.cast(pa.large_string()).fill_null(""), "NFKC"))
-    words = pc.ascii_split_whitespace(pc.replace_substring_regex(text, r"[^\pL\pN\pM ]+", " "))
-    flat, rows = words.flatten(), pc.list_parent_indices(words)
-    filled = pc.not_equal(flat, "")
-    coded = flat.filter(filled).dictionary_encode()
-    pairs = np.sort(rows.filter(filled).to_numpy() << 32 | coded.indices.to_numpy())
-    pairs = pairs[np.diff(pairs, prepend=-1) != 0]
-    pointers = np.searchsorted(pairs, np.arange(len(column) + 1) << 32)
-    return Entries(pointers, coded.dictionary.cast(pa.string()), pairs & 0xFFFFFFFF, np.ones(len(pairs)))
+    # Split at spaces first, so that the slow work is done once for each distinct piece.
+    cells, pieces = _incidence(column.cast(pa.large_string()).fill_null(""))
+    folded = pc.utf8_lower(pc.utf8_normalize(pieces, "NFKC"))
+    in_pieces, words = _incidence(pc.replace_substring_regex(folded, r"[^\pL\pN\pM]+", " "))
+    filled = pc.not_equal(words, "").to_numpy(zero_copy_only=False)
+    held = cells @ in_pieces[:, filled]
+    pointers, places = held.indptr.astype(np.int64), held.indices.astype(np.int32)
+    return Entries(pointers, words.filter(filled).cast(pa.string()), places, np.ones(held.nnz))
+
+
+def _incidence(text: pa.Array) -> tuple["scipy.sparse.csr_array", pa.Array]:
+    """Which cell holds which of the pieces between spaces, and those pieces."""
+    import scipy.sparse  # slow to import
+
+    split = pc.ascii_split_whitespace(text)
+    pieces, places = coded(split.flatten())
+    holds = np.ones(len(places), bool), places, _pointers(split)
+    return scipy.sparse.csr_array(holds, (len(text), len(pieces))), pieces
+
+
+def _pointers(lists: pa.Array) -> Array:
+    return np.append(0, pc.list_value_length(lists).fill_null(0).to_numpy().cumsum())
+
+
+def as_pairs(cells: pa.Array) -> pa.Array:
+    """Sparse cells as text such as "3:0.5 17:1"."""
+    pairs = pc.binary_join_element_wise(*(half.cast(pa.string()) for half in cells.flatten().flatten()), ":")
+    return pc.binary_join(pa.ListArray.from_arrays(_pointers(cells).astype(np.int32), pairs), " ")
 
 
 def parse_pairs(cells: pa.Array, first_row: int = 1) -> pa.Array:
@@ -68,10 +90,10 @@ def parse_pairs(cells: pa.Array, first_row: int = 1) -> pa.Array:
 
 def checked(column: pa.Array) -> pa.Array:
     indices, values = (half.to_numpy(zero_copy_only=False) for half in column.flatten().flatten())
-    if not ((indices >= 0).all() and (np.abs(values) < 1e30).all()):
+    if not (indices.min(initial=0) >= 0 and -1e30 < values.min(initial=0) <= values.max(initial=0) < 1e30):
         raise Invalid("bad_cell", "A sparse cell holds a negative index, or a value that is missing or not finite.")
-    rows = pc.list_parent_indices(column).to_numpy()
-    if ((np.diff(indices) <= 0) & (np.diff(rows) == 0)).any():
+    if not np.isin(1 + np.flatnonzero(indices[1:] <= indices[:-1]), _pointers(column)).all():  # within a row
+        rows = pc.list_parent_indices(column).to_numpy()
         order = np.lexsort([indices, rows])
         if len(twice := np.flatnonzero((np.diff(indices[order]) == 0) & (np.diff(rows[order]) == 0))):
             raise Invalid("bad_cell", f"A sparse row has the index {indices[order[twice[0]]]} twice.")
@@ -79,15 +101,8 @@ def checked(column: pa.Array) -> pa.Array:
 
 
 def libsvm_batches(path: Path) -> Iterator[pa.RecordBatch]:
-    with path.open("rb") as file:
-        yield from _libsvm_batches(file)
-
-
-def _libsvm_batches(file: BinaryIO) -> Iterator[pa.RecordBatch]:
-    rows, rest = 0, b""
-    while (block := file.read(limits().line_size)) or rest:
-        whole, _, rest = (rest + (block or b"\n")).rpartition(b"\n")
-        enforce("line_size", len(rest), "A line is too long")
+    rows = 0
+    for whole in whole_lines(path):
         lines = pc.split_pattern(pa.array([whole.decode("utf-8-sig")]), "\n").flatten()
         lines = pc.ascii_trim_whitespace(pc.list_element(pc.split_pattern(lines, "#", max_splits=1), 0))
         lines = pc.binary_join_element_wise(lines.filter(pc.not_equal(lines, "")), " ", "")

@@ -1,13 +1,17 @@
 """Statistics of a job's rows, summed over the table's parts in a fixed order."""
 
 import math
-from typing import Any, Literal
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from thalweg.shared.data import kernels
+from thalweg.shared.data.cells import coded
 from thalweg.shared.data.table import Table
-from thalweg.shared.data.terms import Columns, Response, Split, Term
+from thalweg.shared.data.terms import Columns, Response, Split, Term, number_blocks
 from thalweg.shared.limits import enforce
 from thalweg.shared.records import Array, Record
 from thalweg.shared.store.blobs import Blobs
@@ -15,62 +19,22 @@ from thalweg.shared.store.blobs import Blobs
 _MOST_GROUPS = 32
 
 
-class Moments(Record):
-    """Of the values that are not missing. Events are rows whose target is above 0."""
+class Moments(NamedTuple):
+    """Of a column's values that are not missing. Events are rows whose target is above 0."""
 
-    count: int = 0
-    events: int = 0
-    weight: float = 0.0
-    mean: float = 0.0
-    squares: float = 0.0  # of deviations from the mean
-    target_mean: float = 0.0
-    products: float = 0.0  # of its deviations and the target's
-    lows: tuple[float, float] = (math.inf, math.inf)  # among other rows, and among events
-    highs: tuple[float, float] = (-math.inf, -math.inf)
+    rows: int
+    events: int
+    weight: float
+    mean: float
+    squares: float  # of deviations from the mean
+    target_mean: float
+    products: float  # of its deviations and the target's
+    lows: Sequence[float]  # among other rows, and among events
+    highs: Sequence[float]
 
     @classmethod
-    def of(cls, values: Array, target: Array, weight: Array, first_event: int) -> "Moments":
-        """Of rows in which the events come last."""
-        if math.isnan(total := float(weight @ values)):
-            present = ~np.isnan(values)
-            return cls.of(values[present], target[present], weight[present], int(present[:first_event].sum()))
-        if not len(values):
-            return cls()
-        groups, whole = (values[:first_event], values[first_event:]), float(weight.sum())
-        deviations = values - total / whole
-        weighted = weight * deviations
-        return cls(
-            count=len(values),
-            events=len(groups[1]),
-            weight=whole,
-            mean=total / whole,
-            squares=float(weighted @ deviations),
-            target_mean=float(weight @ target) / whole,
-            products=float(weighted @ target),
-            lows=tuple(group.min(initial=math.inf) for group in groups),
-            highs=tuple(group.max(initial=-math.inf) for group in groups),
-        )
-
-    def merged(self, other: "Moments") -> "Moments":
-        if not (self.weight and other.weight):
-            return self if self.weight else other
-        weight, shift, target_shift = (
-            self.weight + other.weight,
-            other.mean - self.mean,
-            other.target_mean - self.target_mean,
-        )
-        share = other.weight / weight
-        return Moments(
-            count=self.count + other.count,
-            events=self.events + other.events,
-            weight=weight,
-            mean=self.mean + shift * share,
-            squares=self.squares + other.squares + shift * shift * self.weight * share,
-            target_mean=self.target_mean + target_shift * share,
-            products=self.products + other.products + shift * target_shift * self.weight * share,
-            lows=tuple(map(min, self.lows, other.lows)),
-            highs=tuple(map(max, self.highs, other.highs)),
-        )
+    def of(cls, fields: list[Any]) -> "Moments":
+        return cls._make([int(fields[0]), int(fields[1]), *fields[2:7], fields[7:9], fields[9:]])
 
     @property
     def is_constant(self) -> bool:
@@ -81,6 +45,22 @@ class Moments(Record):
         return 0.0 if self.is_constant else self.squares / self.weight
 
 
+_FIELDS = 11
+
+
+def _merged_moments(left: Array, right: Array) -> Array:
+    """[column, field]"""
+    merged = left + right
+    (_, _, weight, mean, _, target_mean), theirs = left.T[:6], right.T
+    share = theirs[2] / np.maximum(merged[:, 2], math.ulp(0))
+    shift, target_shift = theirs[3] - mean, theirs[5] - target_mean
+    merged[:, 3], merged[:, 5] = mean + shift * share, target_mean + target_shift * share
+    merged[:, 4] += weight * share * shift * shift
+    merged[:, 6] += weight * share * shift * target_shift
+    merged[:, 7:9], merged[:, 9:] = np.minimum(left, right)[:, 7:9], np.maximum(left, right)[:, 9:]
+    return np.asarray(merged)
+
+
 class Counts(Record):
     """Sums by level, word or index.
 
@@ -88,32 +68,49 @@ class Counts(Record):
     For the others: the rows that hold it, and the weighted sums of its value and of that squared.
     """
 
-    keys: Array | list[str | None]
+    packed_keys: Array  # Arrow's bytes, which spares making a Python string of each
+    are_indices: bool
     sums: Array
 
     @classmethod
     def of(cls, keys: pa.Array, sums: Array) -> "Counts":
         """With repeated keys merged, and those of no row left out."""
-        coded = keys.filter(sums[:, 0] > 0).dictionary_encode(null_encoding="encode")
-        places, distinct = coded.indices.to_numpy(), coded.dictionary
-        merged = np.column_stack([np.bincount(places, column, len(distinct)) for column in sums[sums[:, 0] > 0].T])
-        return cls(keys=distinct.to_numpy() if keys.type == pa.int64() else distinct.to_pylist(), sums=merged)
+        distinct, places = coded(keys)
+        merged = np.zeros((len(distinct), sums.shape[1]))
+        kernels.add_rows(merged, places, sums)
+        held = np.flatnonzero(merged[:, 0] > 0)
+        packed = np.frombuffer(pa.record_batch([distinct.take(held)], [""]).serialize(), np.uint8)
+        return cls(packed_keys=packed, are_indices=keys.type == pa.int64(), sums=merged.take(held, axis=0))
 
     @property
-    def arrow_keys(self) -> pa.Array:
-        return pa.array(self.keys, pa.string() if isinstance(self.keys, list) else pa.int64())
+    def keys(self) -> pa.Array:
+        schema = pa.schema([("", pa.int64() if self.are_indices else pa.string())])
+        return pa.ipc.read_record_batch(pa.py_buffer(self.packed_keys), schema).column(0)
 
     def merged(self, other: "Counts") -> "Counts":
-        return Counts.of(pa.concat_arrays([self.arrow_keys, other.arrow_keys]), np.vstack([self.sums, other.sums]))
+        return Counts.of(pa.concat_arrays([self.keys, other.keys]), np.vstack([self.sums, other.sums]))
 
 
 class Survey(Record):
     """Of the rows that have a target and a weight."""
 
     offered: int  # rows, with or without those
-    target: Moments
-    numbers: dict[str, Moments]
+    names: list[str]  # of the numbers
+    moments: Array  # [the target and then each number, field]
     counts: dict[str, Counts]
+
+    @cached_property
+    def target(self) -> Moments:
+        return Moments.of(self.moments[0].tolist())
+
+    @cached_property
+    def numbers(self) -> dict[str, Moments]:
+        return dict(zip(self.names, map(Moments.of, self.moments[1:].tolist()), strict=True))
+
+    def joined(self, other: "Survey") -> "Survey":
+        """With the numbers of another survey of the same rows."""
+        moments = np.vstack([self.moments, other.moments[1:]])
+        return Survey(offered=self.offered, names=self.names + other.names, moments=moments, counts=self.counts)
 
 
 class SurveyParts(Record):
@@ -132,50 +129,32 @@ class SurveyParts(Record):
         columns = self.table.read(blobs, part, names)
         target, weight = self.response.read(columns, part, self.split)
         offered = int(self.split.takes(part, len(target)).sum()) if self.split else len(target)
-        others = np.flatnonzero(target <= 0)
-        order, first_event = np.concatenate([others, np.flatnonzero(target > 0)]), len(others)
-        target, weight = target.take(order), np.ones(len(order)) if weight is None else weight.take(order)
+        left_out = np.isnan(target)
+        target, weight = np.where(left_out, 0, target), np.where(left_out, 0, 1.0 if weight is None else weight)
+        numbers = [term for term in self.terms if term.is_numeric]
+        moments = np.empty((1 + len(numbers), _FIELDS))
+        kernels.measure(target[None], target, weight, moments[:1])
+        for run, block in number_blocks(numbers, columns, len(target)):
+            kernels.measure(block, target, weight, moments[1:][run])
         classes = len(self.response.target.classes or []) if self.response.target.is_multiclass else 0
         groups = min(classes, _MOST_GROUPS) or 2
-        group = (target % groups if classes else target > 0).astype(np.intp)
-        numbers, counts = {}, {}
-        for term in self.terms:
-            if term.kind == "category":
-                labels, places = term.labels(columns)
-                places = places.take(order)
-                by_group = np.bincount(places * groups + group, minlength=len(labels) * groups).reshape(-1, groups)
-                weights = (
-                    by_group.sum(axis=1) if self.response.weight is None else np.bincount(places, weight, len(labels))
-                )
-                counts[term.name] = Counts.of(pa.array(labels, pa.string()), np.column_stack([weights, by_group]))
-            elif term.kind in ("text", "sparse"):
-                counts[term.name] = _count_entries(term, columns, order, weight)
-            else:
-                numbers[term.name] = Moments.of(term.numbers(columns).take(order), target, weight, first_event)
+        group = target.astype(np.int32) % groups if classes else (target > 0).astype(np.int32)
+        counts = {term.name: _count(term, columns, weight, group, groups) for term in self.terms if not term.is_numeric}
         return self._within_limits(
-            Survey(
-                offered=offered, target=Moments.of(target, target, weight, first_event), numbers=numbers, counts=counts
-            )
+            Survey(offered=offered, names=[term.name for term in numbers], moments=moments, counts=counts)
         )
 
     def merge(self, left: Survey, right: Survey) -> Survey:
         counts = {name: known.merged(right.counts[name]) for name, known in left.counts.items()}
-        numbers = {name: known.merged(right.numbers[name]) for name, known in left.numbers.items()}
-        return self._within_limits(
-            Survey(
-                offered=left.offered + right.offered,
-                target=left.target.merged(right.target),
-                numbers=numbers,
-                counts=counts,
-            )
-        )
+        moments = _merged_moments(left.moments, right.moments)
+        return self._within_limits(left.but(offered=left.offered + right.offered, moments=moments, counts=counts))
 
     def _within_limits(self, survey: Survey) -> Survey:
         for term in self.terms:
             if term.name in survey.counts:
                 limit = "levels" if term.kind == "category" else "parameters"
                 enforce(
-                    limit, len(survey.counts[term.name].keys), f"Column {term.column!r} has too many distinct values"
+                    limit, len(survey.counts[term.name].sums), f"Column {term.column!r} has too many distinct values"
                 )
         return survey
 
@@ -183,10 +162,11 @@ class SurveyParts(Record):
         return Survey.model_validate(unpacked)
 
 
-def _count_entries(term: Term, columns: Columns, rows: Array, weight: Array) -> Counts:
-    pointers, keys, places, values = term.entries(columns)
-    by_row = np.zeros(len(pointers) - 1)
-    by_row[rows] = weight
-    by_entry = np.repeat(by_row, np.diff(pointers))
-    amounts = (by_entry * values != 0), by_entry * values, by_entry * values**2
-    return Counts.of(keys, np.column_stack([np.bincount(places, amount, len(keys)) for amount in amounts]))
+def _count(term: Term, columns: Columns, weight: Array, group: Array, groups: int) -> Counts:
+    if term.kind == "category":
+        keys, places = term.labels(columns)
+        kernels.count_levels(places, group, weight, sums := np.zeros((len(keys), 1 + groups)))
+    else:
+        pointers, keys, places, values = term.entries(columns)
+        kernels.count_entries(pointers, places, values, weight, sums := np.zeros((len(keys), 3)))
+    return Counts.of(keys, sums)

@@ -1,9 +1,8 @@
 """A dataset as it is stored: typed parts in Arrow files, written and read one part at a time."""
 
+import math
 import re
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,18 +10,17 @@ import pyarrow as pa
 from pydantic_core import to_jsonable_python
 
 from thalweg.shared.data.profile import Tally, ends_in_a_total, typed
-from thalweg.shared.data.sources import Source
+from thalweg.shared.data.sources import BYTES_A_PART, Source, rows_a_part
+from thalweg.shared.data.sparse import SPARSE
 from thalweg.shared.errors import Invalid
 from thalweg.shared.limits import enforce
+from thalweg.shared.pipeline import in_order
 from thalweg.shared.records import Record
 from thalweg.shared.spec.base import Notice
 from thalweg.shared.spec.dataset import Column, ReadOptions
 from thalweg.shared.store.blobs import Blobs
 
-_CELLS_A_PART = 2**21
-_MOST_ROWS_A_PART = 2**18
-_MOST_BYTES_A_PART = 48 * 2**20
-_MOST_PARTS_IN_FLIGHT = 6
+_PROSE_BYTES = 64  # of a cell, on average
 
 
 class Table(Record):
@@ -33,8 +31,8 @@ class Table(Record):
         """A part's columns, mapped and not copied. One that the part's file lacked is all missing."""
         with pa.memory_map(str(blobs.path(f"{self.folder}/{part}"))) as file:
             batch = pa.ipc.open_file(file).get_batch(0)
-        held = set(batch.schema.names)
-        return {name: batch.column(name) if name in held else pa.nulls(len(batch)) for name in names}
+        places = {name: place for place, name in enumerate(batch.schema.names)}
+        return {name: batch.column(places[name]) if name in places else pa.nulls(len(batch)) for name in names}
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ def ingest(
         writer.write(sources(), threads, on_progress)
     if not writer.rows:
         raise Invalid("empty_file", "The table has no rows.")
-    if writer.read_as.format in ("csv", "xlsx") and ends_in_a_total(writer.tallies.values()):
+    if ends_in_a_total(writer.tallies.values()):
         raise Invalid("total_row", f"The last row, {writer.rows:,}, is the total of the others. Remove it.")
     columns = [tally.column(writer.rows, date_formats.get(name)) for name, tally in writer.tallies.items()]
     warnings = []
@@ -96,16 +94,9 @@ class _Writer:
         self.read_as = ReadOptions()
 
     def write(self, sources: Iterable[Source], threads: int, on_progress: Callable[[], None]) -> None:
-        pending: deque[Future[list[Tally]]] = deque()
-        with ThreadPoolExecutor(threads) as pool:
-            for part, options in _parts(self._batches(sources)):
-                pending.append(pool.submit(self._write_part, part, self.parts, options))
-                self.parts += 1
-                if len(pending) > min(threads, _MOST_PARTS_IN_FLIGHT):
-                    self._add(pending.popleft().result())
-                on_progress()
-            for future in pending:
-                self._add(future.result())
+        for tallies in in_order(self._write_part, enumerate(_parts(self._batches(sources))), threads):
+            self._add(tallies)
+            on_progress()
 
     def _batches(self, sources: Iterable[Source]) -> Iterator[tuple[pa.RecordBatch, ReadOptions]]:
         for source in sources:
@@ -113,12 +104,12 @@ class _Writer:
                 self.read_as = source.options
                 yield batch, source.options
 
-    def _write_part(self, part: pa.Table, index: int, options: ReadOptions) -> list[Tally]:
+    def _write_part(self, numbered: tuple[int, tuple[pa.Table, ReadOptions]]) -> list[Tally]:
+        index, (part, options) = numbered
+        whole = (column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in part.columns)
         columns = {
-            name: typed(
-                part[name].combine_chunks(), options.decimal or ".", name in self.as_text, self.date_formats.get(name)
-            )
-            for name in part.column_names
+            name: typed(column, options.decimal or ".", name in self.as_text, self.date_formats.get(name))
+            for name, column in zip(part.column_names, whole, strict=True)
         }
         batch = pa.record_batch(columns)
         with self.blobs.writing(f"{self.folder}/{index}") as file, pa.ipc.new_file(file, batch.schema) as writer:
@@ -128,27 +119,26 @@ class _Writer:
     def _add(self, tallies: list[Tally]) -> None:
         for tally in tallies:
             self.tallies.setdefault(tally.name, Tally(tally.name)).add(tally, self.rows)
-        self.rows += tallies[0].rows
+        self.rows, self.parts = self.rows + tallies[0].rows, self.parts + 1
         enforce("columns", len(self.tallies), "The table has too many columns")
 
 
 def _parts(batches: Iterable[tuple[pa.RecordBatch, ReadOptions]]) -> Iterator[tuple[pa.Table, ReadOptions]]:
     """Regroup by a count of rows, so that a table is cut in the same places whatever file it came in."""
     held: list[pa.RecordBatch] = []
-    rows = size = 0
-    held_options = ReadOptions()
+    rows, size, held_options = 0, 0.0, ReadOptions()
     for batch, options in batches:
+        full, row_size = rows_a_part(batch.num_columns), batch.nbytes / max(len(batch), 1)
+        if row_size > _PROSE_BYTES * batch.num_columns and SPARSE not in batch.schema.types:
+            row_size *= 8  # words are slow to find, so they come in more parts for threads to share
         while len(batch) and batch.num_columns:
-            if held and (batch.schema != held[0].schema or options != held_options):
-                full = 0
-            else:
-                full = max(4096, min(_MOST_ROWS_A_PART, _CELLS_A_PART // batch.num_columns))
-            if held and (rows >= full or size >= _MOST_BYTES_A_PART):
+            if held and (
+                rows >= full or size >= BYTES_A_PART or batch.schema != held[0].schema or options != held_options
+            ):
                 yield pa.Table.from_batches(held), held_options
-                held, rows, size = [], 0, 0
-                continue
-            taken, batch = batch[: full - rows], batch[min(full - rows, len(batch)) :]
-            held.append(taken)
-            rows, size, held_options = rows + len(taken), size + taken.nbytes, options
+                held, rows, size = [], 0, 0.0
+            count = min(full - rows, len(batch), math.ceil((BYTES_A_PART - size) / (row_size or 1)))
+            held.append(batch[:count])
+            batch, rows, size, held_options = batch[count:], rows + count, size + count * row_size, options
     if held:
         yield pa.Table.from_batches(held), held_options

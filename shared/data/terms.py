@@ -1,6 +1,6 @@
 """What a model reads from a table: a column as it is, or something made from columns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Literal
 
@@ -16,6 +16,7 @@ from thalweg.shared.spec.dataset import ColumnType
 
 Columns = Mapping[str, pa.Array]
 CalendarPart = Literal["month", "weekday", "hour"]
+_CELLS_A_BLOCK = 2**17
 
 
 class Factor(Record):
@@ -29,7 +30,7 @@ class Factor(Record):
         if self.term.kind != "category":
             return np.asarray(np.nan_to_num(self.term.numbers(columns), nan=self.fill))
         labels, places = self.term.labels(columns)
-        return np.asarray(np.array([label == self.level for label in labels], float)[places])
+        return np.asarray(np.array([label == self.level for label in labels.to_pylist()], float)[places])
 
 
 class Term(Record):
@@ -48,17 +49,21 @@ class Term(Record):
             return {name: kind for factor in self.factors for name, kind in factor.term.reads.items()}
         return {self.column: "number" if self.edges else "datetime" if self.calendar else self.kind}
 
+    @property
+    def is_numeric(self) -> bool:
+        return self.kind in ("number", "datetime")
+
     def numbers(self, columns: Columns) -> Array:
         if self.factors:
             return np.asarray(np.prod([factor.values(columns) for factor in self.factors], axis=0))
         return cells.as_floats(columns[self.column])
 
-    def labels(self, columns: Columns) -> tuple[list[str | None], Array]:
+    def labels(self, columns: Columns) -> tuple[pa.Array, Array]:
         column = columns[self.column]
         if self.edges:
             values = cells.as_floats(column)
             places = np.searchsorted(self.edges, values, side="right")
-            return [*self.bins, None], np.where(np.isnan(values), len(self.edges) + 1, places)
+            return pa.array([*self.bins, None]), np.where(np.isnan(values), len(self.bins), places).astype(np.int32)
         if self.calendar:
             times = cells.as_times(column)
             column = (
@@ -85,6 +90,19 @@ class Term(Record):
         return (word_entries if self.kind == "text" else sparse_entries)(columns[self.column])
 
 
+def number_blocks(terms: Sequence[Term], columns: Columns, rows: int) -> Iterator[tuple[slice, Array]]:
+    """Runs of the terms, with their values as [term, row]: few enough to stay in cache, but many to a call."""
+    for start in range(0, len(terms), step := max(1, _CELLS_A_BLOCK // rows)):
+        arrays = [
+            columns[term.column]
+            if not term.factors and cells.is_number(columns[term.column])
+            else pa.array(term.numbers(columns))
+            for term in terms[start : start + step]
+        ]
+        tensor = pa.record_batch(arrays, [""] * len(arrays)).to_tensor(null_to_nan=True, row_major=False)
+        yield slice(start, start + step), np.asarray(tensor.to_numpy().T, np.float64, order="C")
+
+
 class Target(Record):
     name: str | None  # None for t-SNE, whose target is the row's number
     positive: list[str] | None = None  # the folded labels of the event, where the target is binary
@@ -107,9 +125,9 @@ class Target(Record):
             else known.get(key, np.nan)
             if self.positive is None
             else key in self.positive
-            for key in (label and label.casefold() for label in labels)
+            for key in (label and label.casefold() for label in labels.to_pylist())
         ]
-        return np.asarray(np.array(by_label, np.float64)[places])
+        return np.asarray(np.array(by_label, np.float64).take(places))
 
 
 def class_key(label: Label) -> str:

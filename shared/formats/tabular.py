@@ -3,7 +3,6 @@
 import io
 import itertools
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +13,10 @@ from scipy.special import ndtri, stdtrit
 
 from thalweg.shared.data.cells import as_floats, label_of
 from thalweg.shared.data.model import FittedModel
-from thalweg.shared.data.sparse import SPARSE
+from thalweg.shared.data.sparse import SPARSE, as_pairs
 from thalweg.shared.data.table import Table
 from thalweg.shared.formats.limits import unexportable
+from thalweg.shared.pipeline import in_order
 from thalweg.shared.spec.dataset import Column
 from thalweg.shared.store.blobs import Blobs
 
@@ -40,7 +40,7 @@ def _csv(columns: dict[str, pa.Array], with_header: bool) -> bytes:
 def _uniform(column: Column, cells: pa.Array, for_csv: bool) -> pa.Array:
     """Parts are typed on their own, but a file has one type for each column."""
     if column.type == "sparse":
-        return _as_pairs(cells.cast(SPARSE)) if for_csv else cells.cast(SPARSE)
+        return as_pairs(cells.cast(SPARSE)) if for_csv else cells.cast(SPARSE)
     if column.type == "number":
         return cells.cast(pa.int64()) if column.whole else pa.array(as_floats(cells), from_pandas=True)
     if column.type == "datetime":
@@ -50,11 +50,6 @@ def _uniform(column: Column, cells: pa.Array, for_csv: bool) -> pa.Array:
     return cells.cast(pa.string())
 
 
-def _as_pairs(cells: pa.Array) -> pa.Array:
-    pairs = pc.binary_join_element_wise(*(half.cast(pa.string()) for half in cells.flatten().flatten()), ":")
-    return pc.binary_join(pa.ListArray.from_arrays(pc.subtract(cells.offsets, cells.offsets[0]), pairs), " ")
-
-
 def download(table: Table, profile: list[Column], blobs: Blobs, format: str) -> Iterator[bytes]:
     def read(part: int) -> dict[str, pa.Array]:
         found = table.read(blobs, part, [column.name for column in profile])
@@ -62,9 +57,7 @@ def download(table: Table, profile: list[Column], blobs: Blobs, format: str) -> 
 
     parts = iter(range(table.parts))
     if format == "csv":
-        with ThreadPoolExecutor(_THREADS) as pool:
-            while some := list(itertools.islice(parts, _THREADS)):
-                yield from pool.map(lambda part: _csv(read(part), with_header=part == 0), some)
+        yield from in_order(lambda part: _csv(read(part), with_header=part == 0), parts, _THREADS)
         return
     sink, first = io.BytesIO(), pa.table(read(next(parts)))
     repeating = [field.name for field in first.schema if not pa.types.is_floating(field.type)]

@@ -1,22 +1,34 @@
 """How kernels are compiled: on first need, without the GIL, and cached on disk."""
 
 from collections.abc import Callable
-from functools import cached_property
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba import types
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Signature = tuple[Any, ...]
 
 # Reordering sums lets loops vectorise. The flags that assume finite values stay off,
 # because a fit that blows up must be seen to.
-OPTIONS = {"cache": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
 INTEGER = types.int64
 REAL = types.float64
+REALS = (types.float32, types.float64)
 VECTOR = types.float64[::1]
 MATRIX = types.float64[:, ::1]
+
+_compilers: list[Callable[[], object]] = []
+
+
+def compile_all() -> None:
+    """All that the modules imported so far define."""
+    for compile in _compilers:
+        compile()
 
 
 def given(dtype: Any, dimensions: int = 1) -> Any:
@@ -24,28 +36,31 @@ def given(dtype: Any, dimensions: int = 1) -> Any:
     return types.Array(dtype, dimensions, "C", readonly=True)
 
 
-class _Kernel:
-    """Always all of its signatures, in one order, so that processes that compile at once write the same cache."""
+class _Kernel(dict[Any, Any]):
+    """Compiled for each signature on its own. They differ in the element type of their first array."""
 
-    def __init__(self, function: Callable[..., Any], signatures: list[tuple[Any, ...]]) -> None:
-        self.function, self.signatures = function, signatures
+    def __init__(self, function: Any, signatures: tuple[Signature, ...]) -> None:
+        self.function = function
+        self.signatures = {np.dtype(_first_array(signature).dtype.name): signature for signature in signatures}
+        _compilers.append(lambda: [self[element] for element in self.signatures])
 
-    @cached_property
-    def compiled(self) -> Any:
-        return numba.njit(self.signatures, nogil=True, **OPTIONS)(self.function)
-
-    @property
-    def _numba_type_(self) -> Any:
-        """Lets one kernel call another."""
-        return numba.typeof(self.compiled)
+    def __missing__(self, element: Any) -> Any:
+        # Under a name of its own: processes that add different signatures to one cache can mix up its files.
+        twin = FunctionType(self.function.__code__, self.function.__globals__)
+        twin.__qualname__ = f"{self.function.__name__}_{element}"
+        return self.setdefault(element, numba.njit([self.signatures[element]], nogil=True, cache=True, **OPTIONS)(twin))
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.compiled(*arguments)
+        return self[_first_array(arguments).dtype](*arguments)
 
 
-def kernel(*signatures: tuple[Any, ...]) -> Callable[[Function], Function]:
+def _first_array(arguments: Any) -> Any:
+    return _first_array(arguments[0]) if isinstance(arguments[0], tuple | types.BaseTuple) else arguments[0]
+
+
+def kernel(*signatures: Signature) -> Callable[[Function], Function]:
     def wrap(function: Function) -> Function:
-        return cast("Function", _Kernel(function, list(signatures)))
+        return cast("Function", _Kernel(function, signatures))
 
     return wrap
 
@@ -56,15 +71,26 @@ class Formulas(dict[str, Any]):
     def __init__(self, signature: Any) -> None:
         self.signature = signature
         self.sources: dict[str, Callable[..., None]] = {}
+        _compilers.append(lambda: [self[name] for name in self.sources])
 
     def register(self, formula: Function) -> Function:
         self.sources[formula.__name__] = formula
         return formula
 
     def __missing__(self, name: str) -> Any:
-        return self.setdefault(name, numba.cfunc(self.signature, **OPTIONS)(self.sources[name]))
+        return self.setdefault(name, numba.cfunc(self.signature, cache=True, **OPTIONS)(self.sources[name]))
+
+
+def compiled(function: Any, element: Any) -> Any:
+    """A kernel for arrays of this element type, to hand to another."""
+    return function[element]
 
 
 def helper(function: Function) -> Function:
-    """A part of kernels in the same file. (numba's cache does not notice changes in other files.)"""
+    """A part of kernels. numba's cache notices a change to it only in the kernel's own file."""
     return cast("Function", numba.njit(inline="always", **OPTIONS)(function))
+
+
+def routine(function: Function) -> Function:
+    """The same, but called and not pasted in, which is quicker to compile where it is large or used often."""
+    return cast("Function", register_jitable(**OPTIONS)(function))

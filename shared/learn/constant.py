@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.optimize import brentq
 
-from thalweg.shared.learn.network import Form
+from thalweg.shared.learn.form import Form
 from thalweg.shared.learn.objective import Constant, mean_loss
 from thalweg.shared.learn.rounds import Gradient, Shards
 from thalweg.shared.records import Array

@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from thalweg.shared.learn.compiling import INTEGER, MATRIX, REAL, VECTOR, given, helper, kernel
+from thalweg.shared.learn.compiling import INTEGER, MATRIX, REAL, REALS, VECTOR, given, helper, kernel, routine
 from thalweg.shared.learn.losses import BLOCK_LOSS
 from thalweg.shared.learn.rules import RULE
 from thalweg.shared.learn.shard import TILE
 from thalweg.shared.records import Array
 
 _LOSS, _RULE = types.FunctionType(BLOCK_LOSS), types.FunctionType(RULE)
-_REALS = (types.float32, types.float64)
 _IN = given(REAL)
+# The widths of the layers, the activation's place, the share dropped out, and the scale of the output.
+BUILD = types.Tuple([given(INTEGER), INTEGER, REAL, REAL])
 TOTALS = ("loss", "smoothed", "curvature", "curvature_squared", "mistakes")
 
 
@@ -22,8 +23,15 @@ def _inputs(real: Any) -> Any:
     return types.Tuple(arrays)
 
 
-def _over_shards(*rest: Any) -> list[tuple[Any, ...]]:
-    return [(_inputs(real), *rest) for real in _REALS]
+def _accumulating(real: Any) -> tuple[Any, ...]:
+    return (_inputs(real), _IN, _IN, _IN, _LOSS, REAL, REAL, BUILD, INTEGER, INTEGER, INTEGER, _IN, *[VECTOR] * 3)
+
+
+ACCUMULATING = [_accumulating(real) for real in REALS]
+
+
+def over_shards(*rest: Any) -> list[tuple[Any, ...]]:
+    return [(_inputs(real), *rest) for real in REALS]
 
 
 # Places are unsigned throughout, so that no check for a negative index keeps a loop from vectorising.
@@ -73,7 +81,7 @@ def _tile_spread(inputs: Any, row: int, by_row: Array, sums: Array, square: bool
 
 
 @helper
-def _entries(inputs: Any, row: int, places: Array, amounts: Array) -> int:
+def entries(inputs: Any, row: int, places: Array, amounts: Array) -> int:
     """List a row's levels and sparse inputs. Gives their count."""
     _, codes, pointers, indices, values = inputs
     count = int(codes.shape[1])
@@ -87,7 +95,7 @@ def _entries(inputs: Any, row: int, places: Array, amounts: Array) -> int:
 
 
 @helper
-def _room_for_entries(inputs: Any, start: int, stop: int) -> tuple[Array, Array]:
+def room_for_entries(inputs: Any, start: int, stop: int) -> tuple[Array, Array]:
     numbers, codes, pointers, _, _ = inputs
     longest = 0
     for row in range(start, stop if len(pointers) else 0):
@@ -95,26 +103,29 @@ def _room_for_entries(inputs: Any, start: int, stop: int) -> tuple[Array, Array]
     return np.empty(codes.shape[1] + longest, np.uint32), np.empty(codes.shape[1] + longest, numbers.dtype)
 
 
-@kernel(*_over_shards(_IN, VECTOR))
-def margins(inputs: Any, parameters: Array, out: Array) -> None:
-    """Of the shard's first rows."""
+@kernel(*over_shards(INTEGER, _IN, VECTOR))
+def margins(inputs: Any, start: int, parameters: Array, out: Array) -> None:
+    """Of the rows from `start`, a tile's edge, on."""
     for row in range(0, len(out), TILE):
-        _tile_margins(inputs, row, parameters, out[row : row + TILE])
+        _tile_margins(inputs, start + row, parameters, out[row : row + TILE])
 
 
-@kernel(*_over_shards(_IN, VECTOR))
+@kernel(*over_shards(_IN, VECTOR))
 def spread(inputs: Any, by_row: Array, sums: Array) -> None:
     """Over the shard's first rows."""
     for row in range(0, len(by_row), TILE):
         _tile_spread(inputs, row, by_row[row : row + TILE], sums, False)
 
 
-@kernel(*_over_shards(_IN, _IN, _IN, _LOSS, REAL, REAL, INTEGER, INTEGER, _IN, VECTOR, VECTOR, VECTOR))
+@kernel(*ACCUMULATING)
 def accumulate(
-    inputs: Any, target: Array, weight: Array, offset: Array, loss: Any, shape: float, smoothing: float,
-    start: int, stop: int, parameters: Array, gradient: Array, diagonal: Array, totals: Array,
+    inputs: Any, target: Array, weight: Array, offset: Array, loss: Any, shape: float, smoothing: float, build: Any,
+    seed: int, start: int, stop: int, parameters: Array, gradient: Array, diagonal: Array, totals: Array,
 ) -> None:  # fmt: skip
-    """Add the rows' gradient and TOTALS, and the curvature's diagonal unless `diagonal` is empty."""
+    """Add the rows' gradient and TOTALS, and the curvature's diagonal unless `diagonal` is empty.
+
+    This is for a linear model with one output. `build` and `seed` are for its twin in layers.py.
+    """
     scratch = np.ones((6, TILE))
     row = start
     while row < stop:
@@ -145,9 +156,9 @@ def accumulate(
         row += rows
 
 
-@kernel((_RULE, MATRIX, VECTOR, REAL, given(REAL, 2), REAL, REAL, _IN))
-def update(
-    rule: Any, state: Array, gradient: Array, share: float, terms: Array, t: float, rate: float, constants: Array
+@routine
+def _update(
+    state: Array, rule: Any, gradient: Array, share: float, terms: Array, t: float, rate: float, constants: Array
 ) -> None:
     """One update of `state` (parameters, first and second moments) by `share` of `gradient`, which it uses up.
 
@@ -165,42 +176,43 @@ def update(
         parameters[j] = 0.0 if abs(w) <= reach else w - reach if w > 0 else w + reach
 
 
-@kernel(
-    *_over_shards(
-        _IN, _IN, _IN, _LOSS, REAL, given(INTEGER), INTEGER, _RULE, MATRIX, REAL, given(REAL, 2), REAL, _IN, _IN
-    )
-)
+update = kernel((MATRIX, _RULE, VECTOR, REAL, given(REAL, 2), REAL, REAL, _IN))(_update)
+
+
+@kernel(*[
+    (*steady[:6], BUILD, types.FunctionType(types.void(*steady)), given(INTEGER, 2), _RULE, MATRIX, REAL,
+     given(REAL, 2), REAL, _IN, _IN, VECTOR)
+    for steady in ACCUMULATING
+])  # fmt: skip
 def descend(
-    inputs: Any, target: Array, weight: Array, offset: Array, loss: Any, shape: float, starts: Array, batch_size: int,
-    rule: Any, state: Array, scale: float, terms: Array, done: float, rates: Array, constants: Array,
+    inputs: Any, target: Array, weight: Array, offset: Array, loss: Any, shape: float, build: Any, accumulate: Any,
+    batches: Array, rule: Any, state: Array, scale: float, terms: Array, done: float, rates: Array, constants: Array,
+    seen: Array,
 ) -> None:  # fmt: skip
-    """An update for each batch, by `scale` times its mean gradient."""
+    """An update for each batch (start, stop, seed), by `scale` times its mean gradient.
+
+    `seen` gains the batches' losses, and the lengths of their gradients.
+    """
     gradient, none, totals = np.zeros(state.shape[1]), np.empty(0), np.zeros(len(TOTALS))
-    for batch, start in enumerate(starts):
-        stop = min(start + batch_size, len(target))
-        accumulate(inputs, target, weight, offset, loss, shape, 0.0, start, stop, state[0], gradient, none, totals)
-        update(rule, state, gradient, scale / (stop - start), terms, done + batch + 1, rates[batch], constants)
+    for batch in range(len(batches)):
+        start, stop, seed = batches[batch]
+        accumulate(
+            inputs, target, weight, offset, loss, shape, 0.0, build, seed, start, stop, state[0], gradient, none, totals
+        )
+        square = 0.0
+        for j in range(len(gradient)):
+            square += gradient[j] * gradient[j]
+        seen[0], seen[1] = totals[0], seen[1] + np.sqrt(square)
+        _update(state, rule, gradient, scale / (stop - start), terms, done + batch + 1, rates[batch], constants)
         gradient.fill(0)
 
 
-@kernel((_LOSS, _IN, _IN, REAL, REAL, MATRIX))
-def apply_loss(loss: Any, margin: Array, target: Array, shape: float, smoothing: float, out: Array) -> None:
+@kernel((_IN, _IN, _LOSS, REAL, REAL, MATRIX))
+def apply_loss(margin: Array, target: Array, loss: Any, shape: float, smoothing: float, out: Array) -> None:
     loss(margin, target, shape, smoothing, out[0], out[1], out[2])
 
 
-@kernel(*[(_inputs(real), INTEGER, real[:, ::1], real[:, ::1], types.boolean, types.boolean) for real in _REALS])
-def look_up(inputs: Any, start: int, by_input: Array, by_row: Array, backwards: bool, square: bool) -> None:
-    """Levels and sparse inputs, for many outputs: by_row += X by_input, or `backwards`, by_input += X' by_row."""
-    places, amounts = _room_for_entries(inputs, start, start + len(by_row))
-    for i in range(len(by_row)):
-        for entry in range(_entries(inputs, start + i, places, amounts)):
-            amount = amounts[entry] * amounts[entry] if square else amounts[entry]
-            into, source = (by_input[places[entry]], by_row[i]) if backwards else (by_row[i], by_input[places[entry]])
-            for k in range(len(into)):
-                into[k] += amount * source[k]
-
-
-@kernel(*_over_shards(given(INTEGER), _IN, MATRIX))
+@kernel(*over_shards(given(INTEGER), _IN, MATRIX))
 def weighted_inputs(inputs: Any, rows: Array, weight: Array, out: Array) -> None:
     """out[:, i] = weight[i] * the first inputs of rows[i], for BLAS to multiply"""
     numbers = inputs[0]
@@ -213,14 +225,14 @@ def weighted_inputs(inputs: Any, rows: Array, weight: Array, out: Array) -> None
             out[1 + column, i] = weight[i] * flat[firsts[i] + np.uint64(column * TILE)]
     if len(out) > 1 + dense and len(rows):
         out[1 + dense :].fill(0)
-        places, amounts = _room_for_entries(inputs, rows[0], rows[-1] + 1)
+        places, amounts = room_for_entries(inputs, rows[0], rows[-1] + 1)
         for i in range(len(rows)):
-            for entry in range(_entries(inputs, rows[i], places, amounts)):
+            for entry in range(entries(inputs, rows[i], places, amounts)):
                 if places[entry] < len(out):
                     out[places[entry], i] += weight[i] * amounts[entry]
 
 
-@kernel(*_over_shards(_IN, MATRIX, MATRIX))
+@kernel(*over_shards(_IN, MATRIX, MATRIX))
 def entry_products(inputs: Any, curvature: Array, head: Array, cross: Array) -> None:
     """Add curvature * x x' for the pairs that hold a level or a sparse input, over the shard's first rows.
 
@@ -228,7 +240,7 @@ def entry_products(inputs: Any, curvature: Array, head: Array, cross: Array) -> 
     """
     numbers = inputs[0]
     dense = np.empty(1 + numbers.shape[1])
-    places, amounts = _room_for_entries(inputs, 0, len(curvature))
+    places, amounts = room_for_entries(inputs, 0, len(curvature))
     heads = np.empty(len(places), np.uint32)
     for row in range(len(curvature)):
         if curvature[row] == 0:
@@ -236,7 +248,7 @@ def entry_products(inputs: Any, curvature: Array, head: Array, cross: Array) -> 
         dense[0] = curvature[row]
         for column in range(numbers.shape[1]):
             dense[1 + column] = curvature[row] * numbers[row // TILE, column, row % TILE]
-        count, in_head = _entries(inputs, row, places, amounts), 0
+        count, in_head = entries(inputs, row, places, amounts), 0
         for entry in range(count):
             heads[in_head] = entry
             in_head += places[entry] < len(head)

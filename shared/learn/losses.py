@@ -10,47 +10,13 @@ import math
 import numba
 import numpy as np
 
-from thalweg.shared.learn.compiling import MATRIX, REAL, VECTOR, Formulas, given, helper, kernel
+from thalweg.shared.learn.compiling import REAL, VECTOR, Formulas, given, helper
+from thalweg.shared.learn.elementary import exp, log, log1p
 from thalweg.shared.records import Array
 
 BLOCK_LOSS = numba.void(given(REAL), given(REAL), REAL, REAL, VECTOR, VECTOR, VECTOR)
 BLOCKS = Formulas(BLOCK_LOSS)
 block_loss = BLOCKS.register  # under the name that it has in spec/losses.py
-
-_LN2 = math.log(2)
-_EXP_SERIES = np.array([1 / math.factorial(k) for k in range(13, -1, -1)])
-_ATANH_SERIES = 2 / np.arange(33.0, 0, -2)
-
-
-# numba calls the C library for exp and log one value at a time. These three vectorise.
-@helper
-def _exp(x: float) -> float:
-    """2^k exp(x - k ln 2)"""
-    x = -700.0 if x < -700 else 700.0 if x > 700 else x
-    doublings = np.floor(x / _LN2 + 0.5)
-    rest = x - doublings * _LN2
-    series = 0.0
-    for k in range(len(_EXP_SERIES)):
-        series = series * rest + _EXP_SERIES[k]
-    return float(series * np.int64((1023 + np.int64(doublings)) << 52).view(np.float64))
-
-
-@helper
-def _log1p(x: float) -> float:
-    """log(1 + x) for 0 <= x <= 1, as 2 atanh(x / (2 + x))."""
-    ratio = x / (2.0 + x)
-    series = 0.0
-    for k in range(len(_ATANH_SERIES)):
-        series = series * (ratio * ratio) + _ATANH_SERIES[k]
-    return series * ratio
-
-
-@helper
-def _log(x: float) -> float:
-    """From the float's exponent and fraction. At 0 it is finite, so that 0 log 0 is 0."""
-    bits = np.float64(x).view(np.int64)
-    fraction = np.int64(bits & (2**52 - 1) | 1023 << 52).view(np.float64)
-    return float(((bits >> 52 & 2047) - 1023) * _LN2 + _log1p(fraction - 1.0))
 
 
 @helper
@@ -67,6 +33,8 @@ def squared(margin: Array, y: Array, shape: float, smoothing: float, value: Arra
     for i in range(len(y)):
         error = margin[i] - y[i]
         value[i], slope[i], curve[i] = error * error / 2, error, 1.0
+    for i in range(len(y), len(margin)):  # a projection has further outputs, whose target is 0
+        slope[i], curve[i] = margin[i], 1.0
 
 
 @block_loss
@@ -105,10 +73,10 @@ def huber(margin: Array, y: Array, delta: float, smoothing: float, value: Array,
 def logistic(margin: Array, y: Array, shape: float, smoothing: float, value: Array, slope: Array, curve: Array) -> None:
     """log(1 + exp(margin)) - y margin"""
     for i in range(len(y)):
-        odds = _exp(-abs(margin[i]))
+        odds = exp(-abs(margin[i]))
         likelier = 1.0 / (1.0 + odds)
         surprise = 1.0 - y[i] if margin[i] > 0 else -y[i]
-        value[i] = _log1p(odds) + surprise * margin[i]
+        value[i] = log1p(odds) + surprise * margin[i]
         slope[i] = surprise + (-odds if margin[i] > 0 else odds) * likelier
         curve[i] = odds * likelier * likelier
 
@@ -136,47 +104,45 @@ def squared_hinge(margin: Array, y: Array, shape: float, _: float, value: Array,
 def poisson(margin: Array, y: Array, shape: float, smoothing: float, value: Array, slope: Array, curve: Array) -> None:
     """y log(y / mean) - y + mean, where mean = exp(margin)"""
     for i in range(len(y)):
-        mean = _exp(margin[i])
-        value[i], slope[i], curve[i] = y[i] * (_log(y[i]) - margin[i]) - y[i] + mean, mean - y[i], mean
+        mean = exp(margin[i])
+        value[i], slope[i], curve[i] = y[i] * (log(y[i]) - margin[i]) - y[i] + mean, mean - y[i], mean
 
 
 @block_loss
 def gamma(margin: Array, y: Array, shape: float, smoothing: float, value: Array, slope: Array, curve: Array) -> None:
     """y / mean - log(y / mean) - 1"""
     for i in range(len(y)):
-        ratio = y[i] * _exp(-margin[i])
-        value[i], slope[i], curve[i] = ratio + margin[i] - _log(y[i]) - 1, 1 - ratio, ratio
+        ratio = y[i] * exp(-margin[i])
+        value[i], slope[i], curve[i] = ratio + margin[i] - log(y[i]) - 1, 1 - ratio, ratio
 
 
 @block_loss
 def tweedie(margin: Array, y: Array, p: float, smoothing: float, value: Array, slope: Array, curve: Array) -> None:
     """y^(2-p) / ((1-p)(2-p)) - y mean^(1-p) / (1-p) + mean^(2-p) / (2-p)"""
     for i in range(len(y)):
-        falling, rising = y[i] * _exp((1 - p) * margin[i]), _exp((2 - p) * margin[i])
-        at_best = _exp((2 - p) * _log(y[i])) if y[i] > 0 else 0.0
+        falling, rising = y[i] * exp((1 - p) * margin[i]), exp((2 - p) * margin[i])
+        at_best = exp((2 - p) * log(y[i])) if y[i] > 0 else 0.0
         value[i] = (at_best - falling) * (1 / (1 - p)) + (rising - at_best) * (1 / (2 - p))
         slope[i], curve[i] = rising - falling, (2 - p) * rising - (1 - p) * falling
 
 
-@kernel((given(REAL, 2), given(REAL), VECTOR, MATRIX, MATRIX))
-def softmax(margin: Array, y: Array, value: Array, slope: Array, probability: Array) -> None:
-    """log(sum of exp(margin)) - margin[y], with one margin for each class"""
-    rows, classes = margin.shape
+@block_loss
+def softmax(margin: Array, y: Array, shape: float, smoothing: float, value: Array, slope: Array, curve: Array) -> None:
+    """log(sum of exp(margin)) - margin[y], where margins and their derivatives are [class, row]"""
+    rows, greatest, total = len(y), margin[: len(y)].copy(), np.zeros(len(y))
+    for start in range(rows, len(margin), rows):
+        own = margin[start:]
+        for i in range(rows):
+            greatest[i] = greatest[i] if own[i] <= greatest[i] else own[i]
+    for start in range(0, len(margin), rows):
+        own, odds = margin[start:], slope[start:]
+        for i in range(rows):
+            odds[i] = exp(own[i] - greatest[i])
+            total[i] += odds[i]
     for i in range(rows):
-        greatest = margin[i, 0]
-        for k in range(classes):
-            greatest = margin[i, k] if not margin[i, k] <= greatest else greatest
-        for k in range(classes):
-            probability[i, k] = margin[i, k] - greatest
-        value[i] = -probability[i, int(y[i])]
-    flat = probability.reshape(-1)
-    for j in range(len(flat)):
-        flat[j] = _exp(flat[j])
-    for i in range(rows):
-        total = 0.0
-        for k in range(classes):
-            total += probability[i, k]
-        for k in range(classes):
-            slope[i, k] = probability[i, k] = probability[i, k] * (1 / total)
-        slope[i, int(y[i])] -= 1
-        value[i] += _log(total)
+        value[i], total[i] = greatest[i] - margin[int(y[i]) * rows + i] + log(total[i]), 1 / total[i]
+    for start in range(0, len(margin), rows):
+        odds, bend = slope[start:], curve[start:]
+        for i in range(rows):
+            probability = odds[i] * total[i]
+            odds[i], bend[i] = probability - (y[i] == start // rows), probability * (1 - probability)

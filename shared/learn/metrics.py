@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from thalweg.shared.learn.compiling import MATRIX, REAL, given, kernel
-from thalweg.shared.learn.network import Form
+from thalweg.shared.learn.form import Form
 from thalweg.shared.records import Array
 
 _BINS = 2**14
@@ -28,13 +28,13 @@ def _count_by_margin(margin: Array, target: Array, weight: Array, counts: Array)
 
 def score_sums(form: Form, margin: Array, target: Array, weight: Array) -> dict[str, Array]:
     if form.loss.target == "classes":
-        pairs = target.astype(np.intp) * form.outputs + margin.argmax(axis=1)
+        pairs = target.astype(np.intp) * form.outputs + margin.argmax(axis=0)
         return {"confusion": np.bincount(pairs, weight, form.outputs**2).reshape(form.outputs, -1).astype(np.float64)}
     if form.loss.classifies:
         counts = np.zeros((_BINS, 2))
         _count_by_margin(margin.ravel(), target, weight, counts)
         return {"counts": counts}
-    mean = np.exp(margin[:, 0]) if form.loss.link == "log" else margin[:, 0]
+    mean = np.exp(margin[0]) if form.loss.link == "log" else margin[0]
     error = mean - target
     variance = mean ** {"poisson": 1, "gamma": 2}.get(form.loss_name, form.shape) if form.loss.link == "log" else 1
     return {"errors": np.array([weight @ np.abs(error), weight @ error**2, weight @ (error**2 / variance)])}

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from thalweg.shared.learn.network import Form
+from thalweg.shared.learn.form import Form
 from thalweg.shared.learn.rounds import Project, Shards, Sums, stacked
 from thalweg.shared.records import Array, Record
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from thalweg.shared.learn.network import Form
+from thalweg.shared.learn.form import Form
 from thalweg.shared.learn.rounds import Fold, Gradient, Question, Score, Shards, Sums
 from thalweg.shared.records import Array, Record
 

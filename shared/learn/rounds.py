@@ -10,15 +10,17 @@ import numpy as np
 from pydantic import Field
 
 from thalweg.shared.learn import kernels
+from thalweg.shared.learn.compiling import compiled
+from thalweg.shared.learn.form import Form
 from thalweg.shared.learn.losses import BLOCKS
 from thalweg.shared.learn.metrics import score_sums
-from thalweg.shared.learn.network import Form, Network
 from thalweg.shared.learn.rules import UPDATES
 from thalweg.shared.learn.shard import TILE, Shard
 from thalweg.shared.records import Array, Record
 
 Sums = dict[str, Array]
 _ROWS_PER_PRODUCT = 4 * TILE
+_MARGINS_AT_ONCE = 2**16
 
 
 class Fold(Record):
@@ -48,13 +50,6 @@ class _Question(Record):
     def _answer(self, shard: Shard, index: int) -> Sums:
         raise NotImplementedError
 
-    def _margins(self, shard: Shard, rows: int) -> Array:
-        if not self.form.is_plain:
-            return Network(self.form, self.parameters, shard).margins(rows)
-        margin = np.empty(rows)
-        kernels.margins(shard.inputs, self.parameters, margin)
-        return (margin + shard.offset[:rows] if len(shard.offset) else margin)[:, None]
-
 
 class Gradient(_Question):
     """The loss and its derivatives, over the rows between two shares of the shard's length."""
@@ -66,14 +61,9 @@ class Gradient(_Question):
 
     def _answer(self, shard: Shard, index: int) -> Sums:
         form, start, stop = self.form, int(self.start * shard.rows), int(self.stop * shard.rows)
-        if form.is_plain:
-            sums = np.zeros(form.size), np.zeros(form.size * self.with_diagonal), np.zeros(len(kernels.TOTALS))
-            loss = BLOCKS[form.loss_name], form.shape, form.smoothing
-            kernels.accumulate(
-                shard.inputs, shard.target, shard.weight, shard.offset, *loss, start, stop, self.parameters, *sums
-            )
-        else:
-            sums = Network(form, self.parameters, shard).accumulate(start, stop, self.with_diagonal)
+        sums = np.zeros(form.size), np.zeros(form.size * self.with_diagonal), np.zeros(len(kernels.TOTALS))
+        loss = BLOCKS[form.loss_name], form.shape, form.smoothing
+        form.accumulate(shard.inputs, *shard.response, *loss, form.build, 0, start, stop, self.parameters, *sums)
         return {"gradient": sums[0], "diagonal": sums[1], "totals": np.append(sums[2], stop - start)}
 
 
@@ -86,15 +76,16 @@ class _CurvatureQuestion(_Question):
         form, weight = self.form, shard.weight[:rows] if len(shard.weight) else 1.0
         if self.measure == "flat":
             return [weight * np.ones(rows)]
-        margin, target = self._margins(shard, rows), shard.target[:rows]
+        margin, target = form.margins(shard, self.parameters, 0, rows), shard.target[:rows]
         if self.measure == "expected" and form.loss.link == "log":
-            target = np.exp(margin[:, 0])
-        curve = form.derivatives(margin, target, form.smoothing)[2]
-        if form.is_plain:
-            return [weight * curve[:, 0]]
-        own = curve * (1 - curve)
+            target = np.exp(margin[0])
+        _, slope, curve = form.derivatives(margin, target, form.smoothing)
+
+        def probability(k: int) -> Array:
+            return np.asarray(np.maximum(slope[k] + (target == k), 0))
+
         return [
-            weight * (own.mean(axis=1) if k < 0 else own[:, k] if k == j else curve[:, k] * curve[:, j])
+            weight * (curve.mean(axis=0) if k < 0 else curve[k] if k == j else probability(k) * probability(j))
             for k, j in pairs
         ]
 
@@ -157,25 +148,20 @@ class LocalSteps(_Question):
     rates: Array  # one for each update
 
     def _answer(self, shard: Shard, index: int) -> Sums:
-        form, rule = self.form, UPDATES[self.rule]
-        starts = np.random.default_rng([*self.order, index]).permutation(np.arange(0, shard.rows, self.batch_size))
-        starts = starts[self.first_batch : self.first_batch + len(self.rates)]
+        form, random = self.form, np.random.default_rng([*self.order, index])
+        starts = random.permutation(np.arange(0, shard.rows, self.batch_size))[self.first_batch :][: len(self.rates)]
+        stops = np.minimum(starts + self.batch_size, shard.rows)
+        batches = np.column_stack([starts, stops, np.full(len(starts), random.integers(1, 2**62))])
         before = np.vstack([self.parameters, self.moments])
-        state, seen = before.copy(), np.zeros(3)
-        if form.is_plain:
-            kernels.descend(
-                shard.inputs, shard.target, shard.weight, shard.offset, BLOCKS[form.loss_name], form.shape,
-                starts, self.batch_size, rule, state, self.scale, self.terms, self.done, self.rates, self.constants,
-            )  # fmt: skip
-        else:
-            dropout = np.random.default_rng([*self.order, index, self.first_batch + 1])
-            for batch, start in enumerate(starts.tolist()):
-                stop = min(start + self.batch_size, shard.rows)
-                gradient, _, totals = Network(form, state[0], shard).accumulate(start, stop, random=dropout)
-                seen += totals[0], np.sqrt(gradient @ gradient), stop - start
-                share, t = self.scale / (stop - start), self.done + batch + 1
-                kernels.update(rule, state, gradient, share, self.terms, t, self.rates[batch], self.constants)
-        return {"movement": (state - before) * shard.rows, "seen": seen}
+        state, seen = before.copy(), np.array([0, 0, (stops - starts).sum()], float)
+        kernels.descend(
+            shard.inputs, *shard.response, BLOCKS[form.loss_name], form.shape, form.build,
+            compiled(form.accumulate, shard.numbers.dtype), batches, UPDATES[self.rule], state, self.scale,
+            self.terms, self.done, self.rates, self.constants, seen,
+        )  # fmt: skip
+        state -= before
+        state *= shard.rows
+        return {"movement": state, "seen": seen}
 
 
 class Score(_Question):
@@ -183,11 +169,16 @@ class Score(_Question):
     loss_only: bool = False
 
     def _answer(self, shard: Shard, index: int) -> Sums:
-        margin = self._margins(shard, shard.rows)
-        weight = shard.weight if len(shard.weight) else np.ones(shard.rows)
-        value = self.form.derivatives(margin, shard.target, 0.0)[0]
-        sums = {"loss": np.array(weight @ value), "weight": np.array(weight.sum())}
-        return sums if self.loss_only else sums | score_sums(self.form, margin, shard.target, weight)
+        form, sums = self.form, Sums()
+        step = TILE * max(_MARGINS_AT_ONCE // form.outputs // TILE, form.size // 2**10, 1)
+        for start in range(0, shard.rows or 1, step):
+            target = shard.target[start : start + step]
+            weight = shard.weight[start : start + step] if len(shard.weight) else np.ones(len(target))
+            margin = form.margins(shard, self.parameters, start, start + len(target))
+            value = form.derivatives(margin, target, 0.0)[0]
+            add(sums, {"loss": np.array(weight @ value), "weight": np.array(weight.sum())})
+            add(sums, {} if self.loss_only else score_sums(form, margin, target, weight))
+        return sums
 
 
 class Project(_Question):
@@ -197,13 +188,15 @@ class Project(_Question):
     and_back: bool
 
     def _answer(self, shard: Shard, index: int) -> Sums:
-        network = Network(self.form, self.parameters, shard)
+        form, none = self.form, np.empty(0)
         if not self.and_back:
-            return {f"{index:06d}": np.column_stack([shard.target, network.margins(shard.rows)])}
-        sums = np.zeros(self.form.shapes[0], network.real)
-        for block in network.blocks(0, shard.rows):
-            network.spread(*block, network.forward(*block)[0], sums)
-        return {"product": sums.astype(np.float64)}
+            return {f"{index:06d}": np.vstack([shard.target, form.margins(shard, self.parameters, 0, shard.rows)]).T}
+        # That is the gradient of the squared loss with a target of 0.
+        sums = np.zeros(form.size), none, np.zeros(len(kernels.TOTALS))
+        loss = BLOCKS["squared"], 0.0, 0.0
+        rows = shard.inputs, np.zeros(shard.rows), none, none
+        form.accumulate(*rows, *loss, form.build, 0, 0, shard.rows, self.parameters, *sums)
+        return {"product": sums[0].reshape(form.shapes[0])}
 
 
 Question = Annotated[Gradient | Curvature | Root | LocalSteps | Score | Project, Field(discriminator="kind")]

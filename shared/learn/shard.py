@@ -28,6 +28,10 @@ class Shard(NamedTuple):
     def inputs(self) -> tuple[Array, ...]:
         return self[:5]
 
+    @property
+    def response(self) -> tuple[Array, Array, Array]:
+        return self[5:]
+
     def bare(self) -> "Shard":
         """With no input but the constant."""
         return self._replace(numbers=self.numbers[:, :0], codes=self.codes[:, :0], pointers=self.pointers[:0])

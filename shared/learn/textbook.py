@@ -131,7 +131,7 @@ class Textbook:
         problem = self.problem
         if self.is_full_batch:
             state, gradient = np.vstack([at.parameters, moments]), at.gradient.copy()
-            kernels.update(UPDATES["gd"], state, gradient, 1.0, self._terms, done + 1, rates[0], np.empty(0))
+            kernels.update(state, UPDATES["gd"], gradient, 1.0, self._terms, done + 1, rates[0], np.empty(0))
             return self.objective.evaluate(state[0]), moments
         sums = self.objective.ask(self._local_steps(at.parameters, moments, done, rates))
         movement = sums["movement"] / problem.rows

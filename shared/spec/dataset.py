@@ -31,6 +31,10 @@ class ReadOptions(Request):
             raise ValueError("not a known text encoding; try 'utf-8', 'utf-16' or 'cp1252'") from None
         return encoding
 
+    @property
+    def may_end_in_a_total(self) -> bool:
+        return self.format in ("csv", "xlsx")
+
 
 class Cell(BaseModel):
     row: int = Field(description="Counted from 1, without the header.")

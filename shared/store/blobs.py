@@ -20,7 +20,8 @@ class Blobs(Protocol):
     def writing(self, name: str, *, durable: bool = True) -> contextlib.AbstractContextManager[BinaryIO]:
         """The blob appears, whole, when the block ends without an error."""
 
-    def read(self, name: str, start: int = 0, length: int | None = None) -> bytes: ...
+    def read_into(self, buffer: memoryview, name: str, start: int) -> None:
+        """A stretch of the blob, without fetching the rest."""
 
     def path(self, name: str) -> Path:
         """A local file with the blob's bytes, to open at once."""
@@ -61,10 +62,11 @@ class FolderBlobs:
         finally:
             partial.unlink(missing_ok=True)
 
-    def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
-        with self.path(name).open("rb") as file:
+    def read_into(self, buffer: memoryview, name: str, start: int) -> None:
+        with open(f"{self.root}/{name}", "rb") as file:  # noqa: PTH123 (called often enough for a Path to cost)
             file.seek(start)
-            return file.read(length)
+            if file.readinto(buffer) < len(buffer):
+                raise EOFError(name)
 
     def path(self, name: str) -> Path:
         return self.root / name

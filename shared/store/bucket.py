@@ -36,13 +36,12 @@ class BucketBlobs:
                 self.bucket.put(name, Path(file.name), chunk_size=16 * 2**20, max_concurrency=4)
         self._cached(size)
 
-    def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
-        with contextlib.suppress(FileNotFoundError):
-            return self.cache.read(name, start, length)
-        if length is None:
-            return self.path(name).read_bytes()[start:]
-        with _naming_outages():
-            return bytes(self.bucket.get_range(name, start=start, length=length))
+    def read_into(self, buffer: memoryview, name: str, start: int) -> None:
+        try:
+            self.cache.read_into(buffer, name, start)
+        except FileNotFoundError:
+            with _naming_outages():
+                buffer[:] = memoryview(self.bucket.get_range(name, start=start, length=len(buffer)))
 
     def path(self, name: str) -> Path:
         path = self.cache.path(name)

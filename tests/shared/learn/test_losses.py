@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from thalweg.shared.learn.form import Form
 from thalweg.shared.learn.losses import BLOCKS
-from thalweg.shared.learn.network import Form
 from thalweg.shared.learn.rounds import Gradient
 from thalweg.shared.learn.rules import UPDATES
 from thalweg.shared.learn.shard import TILE, Shard
@@ -25,7 +25,7 @@ def targets(name, random, rows):
 
 
 def test_all_that_is_offered_is_defined():
-    assert {*BLOCKS.sources, "softmax"} == set(LOSSES) and set(UPDATES.sources) == set(RULES)
+    assert set(BLOCKS.sources) == set(LOSSES) and set(UPDATES.sources) == set(RULES)
 
 
 @pytest.mark.parametrize("name", LOSSES)
@@ -60,13 +60,13 @@ def test_the_gradient_matches_finite_differences(name, layers):
 @pytest.mark.parametrize("name", [name for name in LOSSES if name != "softmax"])
 def test_the_smoothed_derivatives_match_finite_differences(name):
     random, form = np.random.default_rng(0), form_of(name)
-    margin, target = random.standard_normal((200, 1)) * 2, targets(name, random, 200)
+    margin, target = random.standard_normal((1, 200)) * 2, targets(name, random, 200)
     below, (_, slope, curvature), above = (form.derivatives(margin + move, target, 1.5) for move in (-1e-6, 0, 1e-6))
-    assert slope[:, 0] == pytest.approx((above[0] - below[0]) / 2e-6, rel=1e-5, abs=1e-6)
+    assert slope[0] == pytest.approx((above[0] - below[0]) / 2e-6, rel=1e-5, abs=1e-6)
     assert curvature == pytest.approx((above[1] - below[1]) / 2e-6, rel=1e-5, abs=1e-6)
 
 
 def test_the_logistic_loss_keeps_its_digits_at_any_margin():
     margin = np.array([*np.linspace(-650, 650, 2001), -1e300, np.nan])
-    value = form_of("logistic").derivatives(margin[:, None], np.ones(len(margin)), 0.0)[0]
+    value = form_of("logistic").derivatives(margin[None], np.ones(len(margin)), 0.0)[0]
     assert value[:-1] == pytest.approx(np.logaddexp(0, -margin[:-1]), rel=1e-12, abs=0) and np.isnan(value[-1])

@@ -33,9 +33,10 @@ def test_a_blob_appears_whole_or_not_at_all(request, tmp_path, kind):
         write(writer, name)
     with pytest.raises(ZeroDivisionError), writer.writing("one/broken") as file:
         file.write(b"half" * (1 // 0))
-    assert (reader.read("one/file", 2, 3), reader.path("one/file").read_bytes()) == (b"234", b"0123456789")
+    reader.read_into(memoryview(stretch := bytearray(3)), "one/file", 2)
+    assert (stretch, reader.path("one/file").read_bytes()) == (b"234", b"0123456789")
     with pytest.raises(FileNotFoundError):
-        reader.read("one/broken")
+        reader.path("one/broken").read_bytes()
     writer.remove("one")
     assert reader.folders() == {"one2": pytest.approx(time.time(), abs=60)}
 
@@ -46,7 +47,7 @@ def test_the_cache_in_front_of_a_bucket_is_bounded(bucket, tmp_path):
         write(blobs, f"folder/{number}", bytes([number]) * 1000)
         os.utime(tmp_path / "folder" / str(number), (number, number))
     assert sorted(path.name for path in tmp_path.glob("*/*")) == ["7", "8", "9"]
-    assert blobs.read("folder/1") == b"\x01" * 1000
+    assert blobs.path("folder/1").read_bytes() == b"\x01" * 1000
 
 
 def test_the_janitor_collects_only_what_is_long_unnamed_and_ours(store, submit):
