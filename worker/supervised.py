@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from thalweg.shared.learn.metrics import metrics_of
 from thalweg.shared.learn.objective import Objective
 from thalweg.shared.learn.pull import best_pull
 from thalweg.shared.learn.rounds import Score, Sums
-from thalweg.shared.learn.state import Rule, State
+from thalweg.shared.learn.state import Rule
 from thalweg.shared.learn.textbook import Textbook
 from thalweg.shared.records import Array
 from thalweg.shared.spec.base import Notice
@@ -107,22 +107,6 @@ class Supervised:
             parent.secants[:, :, sources] * ((sources >= 0) & self.problem.free) * np.array([[1], [self.problem.scale]])
         )
 
-    def _secants(self, state: State) -> Array | None:
-        """Only a wide model needs them: a narrow one's curvature is measured whole."""
-        is_wanted = (
-            isinstance(state, AutoState) and self.form.is_plain and self.problem.has_tail and not state.smoothing
-        )
-        kept = (
-            state.secants[::-1][: _MOST_STORED_VALUES // (2 * self.form.size)]
-            if isinstance(state, AutoState) and is_wanted
-            else []
-        )
-        return (
-            np.array([(secant.move, secant.change / self.problem.scale) for secant in kept[::-1]], np.float32)
-            if kept
-            else None
-        )
-
     def _runs_away(self, position: Position) -> bool:
         problem, state = self.problem, position.state
         if not (state.runs_away or state.at.separates) or self.form.loss.link == "sign":
@@ -160,7 +144,9 @@ class Supervised:
             warnings.append(
                 Notice(code="overfitting", message=f"The loss is {losses}. Raise `model.l2`, or use fewer features.")
             )
-        model = results.model_of(self.formulation, self.problem, parameters).but(secants=self._secants(position.state))
+        model = results.model_of(self.formulation, self.problem, parameters)
+        if isinstance(rule := self.descent.rule, Auto):
+            model = model.but(secants=rule.bequest(cast("AutoState", position.state)))
         if stop_reason == "converged" and not self._runs_away(position):
             pearson = float(sums["errors"][2]) if "errors" in sums else 0.0
             model = model.but(

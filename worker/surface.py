@@ -72,7 +72,7 @@ def _plane(training: Supervised, shard: Shard, through: Point, axes: list[str]) 
     objective, share = Objective(training.problem, _OneShard(shard)), min(1, _SAMPLE_ROWS / shard.rows)
     base = np.array([held.get(name, 0.0) for name in encoding.names])
     places = [encoding.names.index(name) for name in axes]
-    means = np.concatenate([[0], *(feature.means for feature in encoding.ordered)])[places]
+    means = encoding.means[places]
     # Were the intercept held too, every slope of an uncentred column would look like a wall.
     intercept_follows = INTERCEPT not in axes and training.problem.free[0]
 

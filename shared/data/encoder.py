@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 
@@ -111,10 +112,10 @@ def _number(term: Term, moments: Moments, rows: Moments, before: Feature | None)
 
 
 def _category(term: Term, found: Counts, weight: float, before: Feature | None) -> Category:
-    shares = dict(zip(found.keys.to_pylist(), (found.sums[:, 0] / weight).tolist(), strict=True))
     kept = before.levels if isinstance(before, Category) and before.term.edges == term.edges else []
-    levels = term.in_order({*shares, *kept})
-    means = np.minimum([shares.get(level, 0.0) for level in levels], 1)
+    levels = term.in_order({*found.keys.to_pylist(), *kept})
+    places = places_among(pa.array(levels, pa.string()), found.keys)
+    means = np.minimum(np.append(found.sums[:, 0], 0)[places] / weight, 1)
     return Category(term=term, levels=levels, means=means, spreads=np.sqrt(means * (1 - means)))
 
 
@@ -160,8 +161,11 @@ def _products(plan: Plan, survey: Survey, inherited: dict[str, Feature], parent:
 
 
 def _check_names(encoding: Encoding) -> None:
-    narrow = (feature for feature in encoding.features if not isinstance(feature, Bag))
-    names = Counter([INTERCEPT, *(name for feature in narrow for name in feature.coefficients)])
+    # Only names that begin alike can clash, and there may be a million to spell out.
+    stems = [re.split("[=:]", name)[0] for name in (INTERCEPT, *(feature.name for feature in encoding.features))]
+    shared = Counter(stems)
+    alike = (f for f, stem in zip(encoding.features, stems[1:], strict=True) if shared[stem] > 1 and f.form != "bag")
+    names = Counter([INTERCEPT, *(name for feature in alike for name in feature.coefficients)])
     names.update(name for name, count in Counter(feature.name for feature in encoding.features).items() if count > 1)
     if names.total() > len(names) or len(encoding.spans) < len(encoding.features):
         raise Invalid(

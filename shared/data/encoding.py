@@ -180,6 +180,15 @@ class Encoding(Record):
         return {name: kind for feature in self.features for name, kind in feature.term.reads.items()} | offsets
 
     @cached_property
+    def means(self) -> Array:
+        """Of each input, in the data's units."""
+        return np.concatenate([[1], *(feature.means for feature in self.ordered)])
+
+    @cached_property
+    def spreads(self) -> Array:
+        return np.concatenate([[0], *(feature.spreads for feature in self.ordered)])
+
+    @cached_property
     def recipes(self) -> Array:
         """Of the numbers, for `kernels.deal_numbers`."""
         return np.array([(self.spans[n.name].start - 1, n.width - 1, n.fill, n.centre, n.scale) for n in self.numbers])

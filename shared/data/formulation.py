@@ -252,6 +252,8 @@ class Formulation:
             dense=1 + encoding.dense,
             small=ingredients.layout.small,
             entries=ingredients.entries,
+            means=encoding.means,
+            mean_squares=encoding.means**2 + encoding.spreads**2,
             constant=self.constant,
             target_mean=ingredients.survey.target.mean,
             target_spread=ingredients.spread,

@@ -91,7 +91,7 @@ class FittedModel(Record):
         if len(self.layers) > 1 or self.map:
             layers = [Layer(bias=layer[0].tolist(), weights=layer[1:].tolist()) for layer in self.layers]
             return Parameters(inputs=self.encoding.names[1:], layers=layers, positive=positive)
-        spreads = np.concatenate([[0], *(feature.spreads for feature in self.encoding.ordered)])[:, None]
+        spreads = self.encoding.spreads[:, None]
         found = {
             "coefficients": self.by_name(self.layers[0]),
             "scales": self.by_name(spreads, np.arange(len(spreads))[:, None] > 0),

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from thalweg.shared.learn.batches import Batch, first_batch, next_batch
-from thalweg.shared.learn.curvature import centred_inputs, precondition, sample_rows
+from thalweg.shared.learn.curvature import centred_inputs, is_costly, precondition, sample_rows
 from thalweg.shared.learn.direction import Direction, Secant, direction_from
 from thalweg.shared.learn.objective import Evaluation, Objective
 from thalweg.shared.learn.preconditioner import Preconditioner
@@ -17,10 +17,11 @@ from thalweg.shared.records import Array
 from thalweg.shared.spec.base import Notice
 from thalweg.shared.spec.optimizer import DEFAULT_TOLERANCE, Optimizer, Stop
 
-_MEMORY = 20
+_LEAST_MEMORY, _MOST_MEMORY = 20, 80  # secants
 _STALE_MARGIN = 0.2  # a typical change in margin after which curvature is measured again
 _KINKED_TOLERANCE = 3e-5  # the default where each further digit takes many passes
 _TIGHTENING = 4
+_MOST_REMEMBERED, _MOST_BEQUEATHED = 2**24, 2**23  # values in all secants
 
 
 class AutoState(State):
@@ -51,12 +52,27 @@ class Auto:
         if self.loss.kinked and self.problem.has_tail and "tolerance" not in stop.model_fields_set:
             stop = stop.model_copy(update={"tolerance": _KINKED_TOLERANCE})
         self.limits = limited(stop, max_epochs=2000)
+        # As many as take less time than a pass.
+        affordable = int(self.problem.rows * self.problem.entries * 1.5 / objective.form.inputs)
+        affordable = min(affordable, _MOST_MEMORY, _MOST_REMEMBERED // (2 * objective.form.size))
+        self.memory = _LEAST_MEMORY if self.problem.has_l1 or self.loss.kinked else max(affordable, _LEAST_MEMORY)
 
     def settings(self, state: AutoState) -> Optimizer:
         return Optimizer()
 
     def review(self, state: AutoState, stop_reason: str) -> list[Notice]:
         return [not_converged(state, stop_reason)] if falls_short(stop_reason, self.limits) else []
+
+    def bequest(self, state: AutoState) -> Array | None:
+        """Secants, for a child. A narrow model's curvature is measured whole, and a short fit has little to pass on."""
+        form, scale = self.objective.form, self.problem.scale
+        if not (form.is_plain and self.problem.has_tail and len(state.secants) >= _LEAST_MEMORY) or state.smoothing:
+            return None
+        kept = state.secants[::-1][: _MOST_BEQUEATHED // (2 * form.size)][::-1]
+        with np.errstate(over="ignore"):
+            pairs = np.array([(secant.move, secant.change) for secant in kept], np.float32).reshape(-1, 2, form.size)
+            pairs[:, 1] /= scale
+        return pairs if len(pairs) and np.isfinite(pairs).all() else None
 
     def start(self) -> AutoState:
         problem = self.problem
@@ -89,7 +105,9 @@ class Auto:
             by_input, anchor = (vector.reshape(len(centred), -1) for vector in (parameters, problem.anchor))
             parameters = (by_input - (centred * (by_input - anchor).mean(axis=1))[:, None]).ravel()
         self._smooth(smoothing)
-        at = self.objective.evaluate(parameters, with_diagonal=True)
+        is_even = problem.cold and problem.head == 1 and problem.form.is_plain  # all rows are curved alike
+        at = self.objective.evaluate(parameters, with_diagonal=not is_even)
+        at = at.but(diagonal=at.curvature * problem.mean_squares) if is_even else at
         secants = [
             Secant(move=move, change=change, bend=bend)
             for move, change in self.inherited
@@ -132,10 +150,11 @@ class Auto:
         # With a tail or many outputs, slow steps have other causes than the sample.
         misleads = sampled and not problem.has_tail and self.objective.form.is_plain
         if (bend := float(move @ change)) > 0:
-            moved = moved.but(secants=[*state.secants, Secant(move=move, change=change, bend=bend)][-_MEMORY:])
-        if self._is_stale(state, reached) or (misleads and (length < 0.3 or moved.steps_since_measured > _MEMORY)):
-            poor = misleads and not self._is_stale(state, reached)
-            moved = self._measure(moved.but(sample_factor=state.sample_factor * (4 if poor else 1)))
+            moved = moved.but(secants=[*state.secants, Secant(move=move, change=change, bend=bend)][-self.memory :])
+        if self._is_stale(state, reached):
+            moved = self._measure(moved)
+        elif misleads and (length < 0.3 or moved.steps_since_measured > _LEAST_MEMORY):
+            moved = self._measure(moved.but(sample_factor=4 * state.sample_factor))
         return self._tighten(self._aim(moved))
 
     def _stale_bend(self, state: AutoState) -> float:
@@ -144,20 +163,25 @@ class Auto:
             return math.inf
         return (_STALE_MARGIN * (state.smoothing or 1)) ** 2 * state.at.curvature * self.objective.form.outputs
 
+    def _may_measure(self, state: AutoState) -> bool:
+        return not is_costly(self.problem) or state.steps_since_measured + 1 >= 3**state.measurements
+
     def _is_stale(self, state: AutoState, now: Evaluation) -> bool:
         assert state.preconditioner is not None and state.measured_at is not None
         then, most = state.measured_at, self._stale_bend(state.but(at=now))
         if self.problem.small and state.preconditioner.exact and most < math.inf:
             return True
-        if not self.objective.form.is_plain and state.steps_since_measured + 1 < 3**state.measurements:
-            return False  # measuring every class costs as much as many passes
-        return bool((now.gradient - then.gradient) @ (now.parameters - then.parameters) > most)
+        return self._may_measure(state) and bool(
+            (now.gradient - then.gradient) @ (now.parameters - then.parameters) > most
+        )
 
     def _line_search(self, state: AutoState) -> tuple[Evaluation | None, float]:
-        assert state.direction is not None
+        assert state.direction is not None and state.measured_at is not None
         at, (step, slope, orthant), length = state.at, state.direction, 1.0
         # The diagonal costs a little, and saves a pass where curvature is about to be measured.
-        with_diagonal = (self.problem.small and not self.problem.has_tail) or -slope > self._stale_bend(state) / 4
+        moved = at.gradient - state.measured_at.gradient, at.parameters - state.measured_at.parameters
+        is_due = self._may_measure(state) and max(-4 * slope, moved[0] @ moved[1]) > self._stale_bend(state)
+        with_diagonal = is_due or (self.problem.small and not self.problem.has_tail)
         for _ in range(2 if self._near_enough(state) else 30):
             parameters = at.parameters + length * step
             if len(orthant):

@@ -13,6 +13,7 @@ from thalweg.shared.records import Array
 
 Measure = Literal["loss", "expected", "flat"]
 WELL_CONDITIONED = 1e-4  # squaring into a curvature matrix leaves 8 digits, and QR all 16
+ROUGHLY_WELL_CONDITIONED = 1e-2  # what float32 can vouch for
 _CLASS_DAMPING = 5e-3  # few rows are curved for any one class, so its sample finds directions flat that are not
 _MOST_CROSS_ENTRIES = 2**20
 _MOST_QR_ENTRIES = 2**25
@@ -23,6 +24,7 @@ class Sample(NamedTuple):
     heads: Array
     crosses: Array
     whole: bool
+    rough: bool = False
 
 
 def sample_rows(problem: Problem, effective_share: float = 1.0) -> float:
@@ -30,8 +32,16 @@ def sample_rows(problem: Problem, effective_share: float = 1.0) -> float:
     if problem.small:
         return problem.rows
     affordable = min(400 * problem.head, 15 * problem.rows / problem.dense)
+    least = min(max(100 * problem.rows / problem.dense, 6 * problem.head), 20 * problem.head)
     for_tail = min(30 * (problem.form.inputs - problem.head), problem.rows / 8)
-    return max(max(20 * problem.head, 8192, affordable) / effective_share, for_tail)
+    return max(max(least, 8192, affordable) / effective_share, for_tail)
+
+
+def is_costly(problem: Problem) -> bool:
+    """Whether measuring takes as long as a pass or more. It is then done seldom, and in float32 where that will do."""
+    is_wide = not problem.small and sample_rows(problem) * problem.dense > 100 * problem.rows
+    is_sparse = problem.has_tail and problem.entries > 20 * problem.dense and not problem.small
+    return problem.form.outputs > 1 or is_wide or is_sparse
 
 
 def affords_hessian(problem: Problem, most_parameters: int) -> bool:
@@ -56,13 +66,28 @@ def precondition(objective: Objective, at: Evaluation, rows: float, thinned: boo
         l2, diagonal = l2.mean(axis=0, keepdims=True), diagonal.mean(axis=0, keepdims=True)
     tail = objective.form.inputs - head
     linked = min(head, max(1, _MOST_CROSS_ENTRIES // (tail * len(pairs)))) if tail else 0
-    found = sample(objective, at.parameters, rows, linked, pairs, thinned=thinned)
+    if head == 1:  # the diagonal has all there is to know
+        found = Sample(diagonal[:, :1, None], np.zeros((len(pairs), tail, linked)), rows >= problem.rows)
+    else:
+        found = sample(
+            objective, at.parameters, rows, linked, pairs, thinned=thinned, rough=thinned and is_costly(problem)
+        )
+    ratios = problem.means[head:] / (problem.mean_squares[head:] + 1e-300)
     floor, blocks = problem.scale / problem.rows * (1e-4 if problem.has_l1 else 1e-12), []
     for k, (matrix, cross) in enumerate(zip(found.heads, found.crosses, strict=True)):
         # A level that the sample missed would look flat, and get a huge step.
         missed = np.maximum(diagonal[k, :head] - 2 * matrix.diagonal(), 0)
         damping = l2[k, :head] + missed + _CLASS_DAMPING * (outputs > 1) * diagonal[k, :head] + 1e-30 * problem.scale
         root, frozen = factor(matrix + np.diag(damping), free[k, :head]), ~free[k, :head]
+        if found.rough and outputs == 1 and least_remainder(root) < ROUGHLY_WELL_CONDITIONED:
+            return precondition(objective, at, rows)
+        if linked:  # each input's cross with the constant follows from the diagonal, without the sample's noise
+            known = diagonal[k, head:] * ratios * matrix[0, 0] / (diagonal[k, 0] or 1)
+            if linked > 1:
+                cross *= np.divide(known, cross[:, 0], out=0 * known, where=known * cross[:, 0] > 0).clip(0, 16)[
+                    :, None
+                ]
+            cross[:, 0] = known
         if found.whole and outputs == 1 and least_remainder(root) < WELL_CONDITIONED and affords_qr(problem):
             rows_of_root = np.vstack([root_by_qr(objective, at.parameters, "loss"), np.diag(np.sqrt(damping))])
             root = triangle_of(np.vstack([rows_of_root * ~frozen, np.eye(head)[frozen]]))
@@ -74,7 +99,7 @@ def precondition(objective: Objective, at: Evaluation, rows: float, thinned: boo
 def precondition_head(objective: Objective, parameters: Array, rows: float, prior: float) -> Preconditioner:
     """The curvature of one output's head alone, as if each parameter had seen `prior` more of it."""
     problem = objective.problem
-    (matrix,), (cross,), _ = sample(objective, parameters, rows)
+    (matrix,), (cross,), *_ = sample(objective, parameters, rows)
     root = factor(matrix + np.diag(problem.l2[: problem.head] + prior), problem.free[: problem.head])
     block = Block.of(root, cross, np.empty(0), problem.free)
     return Preconditioner(blocks=[block], outputs=1, free=problem.free, centred=np.empty(0), exact=False)
@@ -104,6 +129,7 @@ def sample(
     pairs: list[tuple[int, int]] | None = None,
     measure: Measure = "loss",
     thinned: bool = False,
+    rough: bool = False,
 ) -> Sample:
     problem, count = objective.problem, len(objective.shards.rows)
     share = rows / problem.rows if rows < 0.7 * problem.rows else 1.0
@@ -117,11 +143,11 @@ def sample(
         pairs=pairs or [(0, 0)],
         measure=measure,
         thinned=thinned,
-        rough=thinned and objective.form.outputs > 1,
+        rough=rough,
     )
     sums = objective.ask(question, first)
     per_row = problem.scale / max(float(sums["rows"]), 1)
-    return Sample(per_row * sums["heads"], per_row * sums["crosses"], share == 1 and not thinned)
+    return Sample(per_row * sums["heads"], per_row * sums["crosses"], share == 1 and not (thinned or rough), rough)
 
 
 def affords_qr(problem: Problem) -> bool:

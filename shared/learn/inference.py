@@ -20,10 +20,16 @@ def dependent_inputs(objective: Objective) -> Array:
     candidates = np.flatnonzero(unheld.reshape(problem.form.inputs, -1).any(axis=1)[: problem.head])
     if len(candidates) < 2:
         return candidates[:0]
-    for rows in (max(20 * problem.head, 8192), problem.rows):  # a sample can only suspect
-        found = curvature.sample(objective, problem.start, rows, measure="flat")
+    some = curvature.sample_rows(problem)
+    tries = [(some, True)] * (not problem.small and curvature.is_costly(problem)) + [
+        (some, False),
+        (problem.rows, False),
+    ]
+    for rows, rough in tries:  # a sample can only suspect
+        found = curvature.sample(objective, problem.start, rows, measure="flat", rough=rough)
         matrix = found.heads[0][np.ix_(candidates, candidates)]
-        if least_remainder(factor(matrix, np.ones(len(matrix), bool))) > curvature.WELL_CONDITIONED:
+        enough = curvature.ROUGHLY_WELL_CONDITIONED if rough else curvature.WELL_CONDITIONED
+        if least_remainder(factor(matrix, np.ones(len(matrix), bool))) > enough:
             return candidates[:0]
         if found.whole:
             break

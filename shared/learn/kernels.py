@@ -110,13 +110,6 @@ def margins(inputs: Any, start: int, parameters: Array, out: Array) -> None:
         _tile_margins(inputs, start + row, parameters, out[row : row + TILE])
 
 
-@kernel(*over_shards(_IN, VECTOR))
-def spread(inputs: Any, by_row: Array, sums: Array) -> None:
-    """Over the shard's first rows."""
-    for row in range(0, len(by_row), TILE):
-        _tile_spread(inputs, row, by_row[row : row + TILE], sums, False)
-
-
 @kernel(*ACCUMULATING)
 def accumulate(
     inputs: Any, target: Array, weight: Array, offset: Array, loss: Any, shape: float, smoothing: float, build: Any,
@@ -212,17 +205,18 @@ def apply_loss(margin: Array, target: Array, loss: Any, shape: float, smoothing:
     loss(margin, target, shape, smoothing, out[0], out[1], out[2])
 
 
-@kernel(*over_shards(given(INTEGER), _IN, MATRIX))
-def weighted_inputs(inputs: Any, rows: Array, weight: Array, out: Array) -> None:
+@routine
+def _weighted_inputs(inputs: Any, rows: Array, weight: Array, out: Array) -> None:
     """out[:, i] = weight[i] * the first inputs of rows[i], for BLAS to multiply"""
     numbers = inputs[0]
     dense, flat = numbers.shape[1], numbers.reshape(-1)
     firsts = np.empty(len(rows), np.uint64)
     for i in range(len(rows)):
         firsts[i], out[0, i] = rows[i] // TILE * (dense * TILE) + rows[i] % TILE, weight[i]
-    for column in range(dense):
-        for i in range(len(rows)):
-            out[1 + column, i] = weight[i] * flat[firsts[i] + np.uint64(column * TILE)]
+    for start in range(0, len(rows), TILE):  # a few tiles at a time, to read memory in order
+        for column in range(dense):
+            for i in range(np.uint64(start), np.uint64(min(start + TILE, len(rows)))):
+                out[1 + column, i] = weight[i] * flat[firsts[i] + np.uint64(column * TILE)]
     if len(out) > 1 + dense and len(rows):
         out[1 + dense :].fill(0)
         places, amounts = room_for_entries(inputs, rows[0], rows[-1] + 1)
@@ -230,6 +224,14 @@ def weighted_inputs(inputs: Any, rows: Array, weight: Array, out: Array) -> None
             for entry in range(entries(inputs, rows[i], places, amounts)):
                 if places[entry] < len(out):
                     out[places[entry], i] += weight[i] * amounts[entry]
+
+
+weighted_inputs = kernel(*over_shards(given(INTEGER), _IN, MATRIX))(_weighted_inputs)
+
+
+@kernel((_inputs(types.float32), given(INTEGER), _IN, types.float32[:, ::1]))
+def rough_weighted_inputs(inputs: Any, rows: Array, weight: Array, out: Array) -> None:
+    _weighted_inputs(inputs, rows, weight, out)
 
 
 @kernel(*over_shards(_IN, MATRIX, MATRIX))

@@ -39,6 +39,8 @@ class Problem(Record):
     dense: int  # the constant and the numbers
     small: bool  # the shards are float64, and a pass costs next to nothing
     entries: float  # inputs that a row has, on average
+    means: Array  # by input, though for numbers not in these coordinates
+    mean_squares: Array
     constant: Constant
     target_mean: float
     target_spread: float

@@ -82,16 +82,19 @@ class Preconditioner(Record):
 
 def factor(matrix: Array, free: Array) -> Array:
     """R with R'R = the matrix's free part, damped no more than it takes."""
-    matrix = np.where(np.outer(free, free), matrix, np.eye(len(free)))
+    diagonal = np.where(free, matrix.diagonal(), 1)
     for damping in (1e-14, 1e-11, 1e-8, 1e-5):
-        try:
-            return cholesky(matrix + np.diag(damping * matrix.diagonal() + 1e-300), check_finite=False)
+        damped = matrix.copy()
+        damped[~free] = damped[:, ~free] = 0
+        np.fill_diagonal(damped, (1 + damping) * diagonal + 1e-300)
+        try:  # transposed, so that LAPACK works in place
+            return cholesky(damped.T, lower=True, overwrite_a=True, check_finite=False).T
         except LinAlgError:
             continue
-    return np.diag(np.sqrt(matrix.diagonal() + 1e-300))
+    return np.diag(np.sqrt(diagonal + 1e-300))
 
 
 def least_remainder(root: Array) -> float:
     """The least that is left of a column once the earlier ones are taken out, relative to its length."""
-    lengths = np.linalg.norm(root, axis=0)
+    lengths = np.sqrt(np.einsum("ij,ij->j", root, root))
     return float(np.where(lengths > 1e-140, np.abs(root.diagonal()) / lengths, 0).min())

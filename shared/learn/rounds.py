@@ -106,17 +106,12 @@ class Curvature(_CurvatureQuestion):
         crosses = np.zeros((len(self.pairs), self.form.inputs - self.head if self.linked else 0, self.linked))
         for curvature, head, cross in zip(self._curvatures(shard, rows, self.pairs), heads, crosses, strict=True):
             curvature = _thinned(curvature) if self.thinned and rows else curvature
-            if self.head == 1 and len(cross):  # all is tail, and its cross with the constant is a plain sum
-                sums = np.zeros(self.form.inputs)
-                kernels.spread(shard.inputs, curvature, sums)
-                cross[:, 0] = sums[1:]
-            elif self.head > dense or len(cross):
+            if self.head > dense or len(cross):
                 kernels.entry_products(shard.inputs, curvature, head, cross)
                 head += np.tril(head, -1).T
-            curved = np.flatnonzero(curvature)
-            for start in range(0, len(curved), _ROWS_PER_PRODUCT):
-                block = _weighted_inputs(shard, curved[start : start + _ROWS_PER_PRODUCT], curvature, dense)
-                block = block.astype(np.float32) if self.rough else block
+            curved, step = np.flatnonzero(curvature), max(_ROWS_PER_PRODUCT, min(4 * dense, 2**24 // dense))
+            for start in range(0, len(curved), step):
+                block = _weighted_inputs(shard, curved[start : start + step], curvature, dense, self.rough)
                 head[:dense, :dense] += block @ block.T
         return {"heads": heads, "crosses": crosses, "rows": np.array(float(rows))}
 
@@ -236,7 +231,8 @@ def _thinned(curvature: Array) -> Array:
     return np.asarray(np.maximum(curvature, mean) * (np.diff(tickets, prepend=0) > 0))
 
 
-def _weighted_inputs(shard: Shard, rows: Array, curvature: Array, inputs: int) -> Array:
-    block = np.empty((inputs, len(rows)))
-    kernels.weighted_inputs(shard.inputs, rows, np.sqrt(curvature[rows]), block)
+def _weighted_inputs(shard: Shard, rows: Array, curvature: Array, inputs: int, rough: bool = False) -> Array:
+    block = np.empty((inputs, len(rows)), np.float32 if rough else np.float64)
+    fill = kernels.rough_weighted_inputs if rough else kernels.weighted_inputs
+    fill(shard.inputs, rows, np.sqrt(curvature[rows]), block)
     return block
