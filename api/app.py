@@ -33,7 +33,7 @@ def create_app(store: Store, is_stopping: Callable[[], bool] = lambda: False) ->
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.store, app.state.is_stopping = store, is_stopping
-    for resource in (datasets, jobs, sweeps, models, predictions, names, exports, views, demo, operations):
+    for resource in (predictions, datasets, jobs, sweeps, models, names, exports, views, demo, operations):
         app.include_router(resource.router)
     dashboard.install(app)
     problems.install(app)

@@ -5,14 +5,19 @@ import time
 from collections.abc import Callable
 from typing import Annotated, TypeVar
 
+from cachetools import TTLCache
 from fastapi import Depends, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
+from thalweg.shared.data.model import FittedModel
 from thalweg.shared.spec import base
 from thalweg.shared.store.stores import Store
 
 Reply = TypeVar("Reply")
+
+# By id, for the event loop alone. A model never changes, but another API process may delete it.
+recent_models: TTLCache[str, FittedModel] = TTLCache(16, ttl=1)
 
 
 async def _store(request: Request) -> Store:

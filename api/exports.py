@@ -9,7 +9,6 @@ from fastapi.responses import StreamingResponse
 from thalweg.api.common import Stored
 from thalweg.shared.data.model import FittedModel, load_model
 from thalweg.shared.data.table import Table
-from thalweg.shared.errors import Conflict
 from thalweg.shared.formats import portable, sql, tabular
 from thalweg.shared.spec import base
 from thalweg.shared.spec.dataset import Dataset
@@ -88,9 +87,7 @@ async def import_model(request: Request, store: Stored, named: Annotated[Import,
 @router.get("/datasets/{id}/download", response_class=Response, responses=_FILE)
 def download_dataset(store: Stored, id: str, wanted: Annotated[Download, Query()]) -> Response:
     """The table as it was read. In CSV, text that a spreadsheet would run as a formula gets an apostrophe."""
-    dataset = Dataset.model_validate(row := datasets.row(store, id))
-    if dataset.status != "ready":
-        raise Conflict("dataset_not_ready", f"Dataset {id} is {dataset.status}.")
+    dataset = Dataset.model_validate(row := datasets.ready_row(store, id))
     chunks = tabular.download(Table.model_validate(row), dataset.columns, store.blobs, wanted.format)
     return StreamingResponse(
         chunks, media_type="text/csv" if wanted.format == "csv" else _BINARY, headers=_attachment(id, wanted.format)

@@ -1,9 +1,10 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query
+from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
-from thalweg.api.common import Paging, Stored
+from thalweg.api.common import Paging, Stored, recent_models
 from thalweg.shared.data.model import load_model
 from thalweg.shared.spec.base import Name, Page
 from thalweg.shared.spec.model import Model, Parameters
@@ -38,6 +39,7 @@ def get_parameters(store: Stored, id: str) -> Parameters:
 
 
 @router.delete("/{id}", status_code=204)
-def delete_model(store: Stored, id: str) -> None:
+async def delete_model(store: Stored, id: str) -> None:
     """Refused while a job starts from it. Its names go with it, and its children stay whole."""
-    models.delete(store, id)
+    await run_in_threadpool(models.delete, store, id)
+    recent_models.clear()

@@ -1,7 +1,7 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from thalweg.api.common import Stored, WaitingQuery, wait_for
+from thalweg.api.common import Stored, WaitingQuery, recent_models, wait_for
 from thalweg.api.submission import rows_of
 from thalweg.shared.data.inline import inline_batch
 from thalweg.shared.data.model import load_model
@@ -14,12 +14,19 @@ from thalweg.shared.store import datasets, evaluations, models
 
 router = APIRouter(prefix="/v1", tags=["predictions"])
 _EVALUATE_SECONDS = 60
+_QUICK_BYTES, _QUICK_WEIGHTS = 4096, 10_000
 
 
 @router.post("/models/{id}/predict")
-async def predict(store: Stored, id: str, rows: PredictRequest) -> Predictions:
+async def predict(request: Request, id: str, rows: PredictRequest) -> Predictions:
     """Columns are matched by name, and others are ignored."""
-    return await run_in_threadpool(lambda: predict_inline(load_model(store, id), inline_batch(rows.data)))
+    if (model := recent_models.get(id)) and len(await request.body()) < _QUICK_BYTES:
+        return predict_inline(model, inline_batch(rows.data))  # handing it to a thread would take longer
+    model = await run_in_threadpool(load_model, request.app.state.store, id)
+    predictions = await run_in_threadpool(lambda: predict_inline(model, inline_batch(rows.data)))
+    if models.is_id(id) and not model.map and sum(layer.size for layer in model.layers[1:]) < _QUICK_WEIGHTS:
+        recent_models[id] = model
+    return predictions
 
 
 @router.post("/models/{id}/predictions", status_code=202)

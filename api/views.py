@@ -33,9 +33,7 @@ class SurfaceQuery(base.Request):
 @router.get("/datasets/{id}/sample", tags=["datasets"])
 def sample_dataset(store: Stored, id: str, wanted: Annotated[SampleQuery, Query()]) -> Sample:
     """Rows drawn evenly, the same each time. Datasets of one length give the same rows."""
-    dataset = Dataset.model_validate(row := datasets.row(store, id))
-    if dataset.status != "ready":
-        raise Conflict("dataset_not_ready", f"Dataset {id} is {dataset.status}, so it has no rows to draw from.")
+    dataset = Dataset.model_validate(row := datasets.ready_row(store, id))
     known = [column.name for column in dataset.columns]
     for name in set(wanted.column).difference(known):
         raise Invalid("unknown_column", f"`column`: there is no column {name!r}. {suggest(name, known)}")

@@ -2,9 +2,9 @@
 
 import fcntl
 import ipaddress
+import os
+from pathlib import Path
 from typing import IO
-
-from thalweg.shared.settings import Settings
 
 SERVICE = "service"  # locked by the service, which writes its URL in it
 CLIENTS = "clients.lock"  # shared by clients; a service that a client started stops when it can take it
@@ -17,8 +17,18 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def open_lock(settings: Settings, name: str) -> IO[str]:
-    return settings.in_home(name).open("a+")
+def folder(given: Path | str | None = None) -> Path:
+    """Known without the other settings, which are slow to import."""
+    return Path(given or os.environ.get("THALWEG_HOME") or "~/.thalweg").expanduser().absolute()
+
+
+def inside(home: Path, name: str) -> Path:
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return home / name
+
+
+def open_lock(home: Path, name: str) -> IO[str]:
+    return inside(home, name).open("a+")
 
 
 def try_lock(file: IO[str], mode: int = fcntl.LOCK_EX) -> bool:
@@ -29,9 +39,9 @@ def try_lock(file: IO[str], mode: int = fcntl.LOCK_EX) -> bool:
     return True
 
 
-def service_url(settings: Settings) -> str | None:
+def service_url(home: Path) -> str | None:
     """None if no service runs here, and empty while one is starting."""
-    with open_lock(settings, SERVICE) as file:
+    with open_lock(home, SERVICE) as file:
         if try_lock(file, fcntl.LOCK_SH):
             return None
         file.seek(0)

@@ -7,6 +7,7 @@ from pydantic import ByteSize, Field, SecretStr, ValidationError, field_validato
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from thalweg.shared.errors import Invalid
+from thalweg.shared.home import folder, inside
 from thalweg.shared.limits import limits
 
 
@@ -17,13 +18,16 @@ def _cores() -> int:
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="THALWEG_", env_ignore_empty=True, validate_default=True)
 
-    home: Path = Path("~/.thalweg")
+    home: Path = Field(default_factory=folder)
     url: str | None = None
     token: SecretStr | None = None
     require_token: bool = False  # on loopback too, as behind a proxy; elsewhere it is always so
     # These three may hold passwords.
-    database_url: str | None = Field(None, repr=False, pattern=r"^(sqlite|postgres(ql)?(\+psycopg)?)://")
-    broker_url: str | None = Field(None, repr=False, pattern=r"^rediss?://")
+    database_url: str | None = Field(None, repr=False, pattern=r"^(sqlite:///.|postgres(ql)?(\+psycopg)?://)")
+    # kombu takes no options in the URL but those of TLS.
+    broker_url: str | None = Field(
+        None, repr=False, pattern=r"^(redis://[^?]*|rediss://[^?]*(\?ssl_[^&]*(&ssl_[^&]*)*)?)$"
+    )
     storage_url: str | None = Field(None, repr=False, pattern=r"^(s3://|file://|/)")
     threads: int = Field(default_factory=_cores, ge=1)
     lease_seconds: float = Field(10, ge=1)
@@ -34,7 +38,7 @@ class Settings(BaseSettings):
     @field_validator("home")
     @classmethod
     def _absolute(cls, home: Path) -> Path:
-        return home.expanduser().absolute()
+        return folder(home)
 
     @classmethod
     def load(cls, **given: object) -> "Settings":
@@ -50,5 +54,4 @@ class Settings(BaseSettings):
             raise Invalid("bad_setting", "; ".join(causes)) from None
 
     def in_home(self, name: str) -> Path:
-        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return self.home / name
+        return inside(self.home, name)

@@ -3,6 +3,9 @@ import os
 import pytest
 
 from tests import deployments
+from thalweg.service.process import keep_kernels_outside_the_package
+
+keep_kernels_outside_the_package()  # so that tests in this process and the workers compile once between them
 
 
 @pytest.fixture(scope="session")

@@ -5,8 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-import redis
-
+from thalweg.shared.errors import Unavailable
 from thalweg.shared.logs import log
 from thalweg.shared.store import tasks
 from thalweg.shared.store.stores import Store
@@ -18,10 +17,9 @@ _LOOK_AROUND_SECONDS = 0.4
 _GREET_SECONDS = 1.0
 
 
-def assist(store: Store, lead: Lease, threads: Threads, server: redis.Redis, worker: str) -> None:
+def assist(store: Store, lead: Lease, threads: Threads, exchange: Exchange) -> None:
     """Help until the lead is done or replaced, or other work waits."""
-    exchange, free = Exchange(server, lead.claim, worker), {"threads": threads.count}
-    check = _watching(store, lead, worker)
+    free, check = {"threads": threads.count}, _watching(store, lead, exchange.me)
     greeted_at, shares = 0.0, Counter[str]()
     try:
         while True:
@@ -43,7 +41,7 @@ def assist(store: Store, lead: Lease, threads: Threads, server: redis.Redis, wor
         return
     finally:
         log.info("helped", shares=shares)
-        with contextlib.suppress(redis.RedisError):
+        with contextlib.suppress(Unavailable):
             exchange.send({LEAD: {}})
 
 

@@ -11,14 +11,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import redis
-
 from thalweg.shared.data.shards import ShardSet
+from thalweg.shared.errors import Unavailable
 from thalweg.shared.learn import rounds
 from thalweg.shared.logs import log
 from thalweg.shared.store import tasks, workers
 from thalweg.shared.store.stores import Store
-from thalweg.worker.exchange import LEAD, Exchange
+from thalweg.worker.exchange import Exchange
 from thalweg.worker.lease import Lease
 from thalweg.worker.work import AskShards, Result, Threads, Tree, Work
 
@@ -35,10 +34,10 @@ class _Share:
 
 
 class Crew:
-    def __init__(self, store: Store, lease: Lease, threads: Threads, server: redis.Redis | None) -> None:
+    def __init__(self, store: Store, lease: Lease, threads: Threads, exchange: Exchange | None) -> None:
         self.store, self.lease, self.threads = store, lease, threads
         self.size = 1  # the workers whose results went into the last shared round
-        self._exchange = Exchange(server, lease.claim, LEAD) if server else None
+        self._exchange = exchange
         self._free: dict[str, int] = {}  # helpers, and their threads
         self._round = 0
         self._seconds_a_unit: dict[str, float] = {}
@@ -139,8 +138,8 @@ class Crew:
         """The exchange, or None for a while after Redis has failed."""
         try:
             yield self._exchange if time.monotonic() > self._alone_until else None
-        except redis.RedisError as error:
-            log.warning("exchange_unavailable", cause=type(error).__name__)
+        except Unavailable as error:
+            log.warning("exchange_unavailable", cause=type(error.__cause__).__name__)
             self._free.clear()
             self._alone_until = time.monotonic() + 2
 

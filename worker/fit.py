@@ -89,7 +89,7 @@ class _Fit:
     def _describe(self) -> None:
         known = {"spec": self._resolved_spec(), "warnings": self.training.warnings, "transfer": self.training.transfer}
         with tasks.fenced(self.store, self.crew.lease.claim) as connection:
-            jobs.update(connection, self.job["id"], **to_jsonable_python(known))
+            jobs.update(connection, self.job["id"], target=self.training.spec.target, **to_jsonable_python(known))
 
     def train(self) -> str | None:
         """Gives why it stopped, or None if it is a trial that is to wait for the others."""

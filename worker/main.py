@@ -2,17 +2,19 @@
 
 import contextlib
 import ctypes
-import gc
 import os
 import threading
 import warnings
 from collections.abc import Callable
 
+import numpy as np
 from celery import signals
 from celery.exceptions import SecurityWarning
 from threadpoolctl import threadpool_limits
 
+from thalweg.shared.data import kernels
 from thalweg.shared.errors import StorageFull, Unavailable
+from thalweg.shared.learn.compiling import compiled
 from thalweg.shared.logs import log
 from thalweg.shared.store import tasks
 from thalweg.shared.store.queue import WAKE
@@ -23,10 +25,9 @@ from thalweg.worker.slot import Slot
 _HAND_BACK_SECONDS = 8
 
 
-def run_worker(store: Store, id: str, on_beat: Callable[[], object] = lambda: None) -> None:
+def run_worker(store: Store, id: str, on_beat: Callable[[], object], on_ready: Callable[[], None]) -> None:
     slot = Slot(store, id)
     threadpool_limits(1)  # BLAS rounds differently on more threads, and ours already fill the cores
-    gc.freeze()
     _keep_freed_memory()
     app = store.queue.app
 
@@ -43,11 +44,22 @@ def run_worker(store: Store, id: str, on_beat: Callable[[], object] = lambda: No
     log.info("worker_started", worker=id, threads=store.settings.threads)
     quiet = {"quiet": True, "without_gossip": True, "without_mingle": True, "without_heartbeat": True}
     try:
-        app.Worker(pool_cls="solo", concurrency=1, hostname=id, **quiet).start()
+        worker = app.Worker(pool_cls="solo", concurrency=1, hostname=id, **quiet)
+        threading.Thread(target=_warm_up, args=(on_ready,), daemon=True).start()
+        worker.start()
     except Exception:
         log.exception("celery_failed")
+    slot.has_failed = not slot.stopping.is_set()
     slot.stop()
     beating.join()  # it ends the process
+
+
+def _warm_up(on_ready: Callable[[], None]) -> None:
+    """The first kernel takes numba long to load, and every fit begins with this one."""
+    try:
+        compiled(kernels.measure, np.dtype(float))
+    finally:
+        on_ready()
 
 
 def _keep_freed_memory() -> None:
@@ -72,4 +84,4 @@ def _keep_beating(slot: Slot, on_beat: Callable[[], object]) -> None:
     slot.busy.acquire(timeout=_HAND_BACK_SECONDS)
     with contextlib.suppress(Exception):
         tasks.release_worker(slot.store, slot.id, died=False)
-    os._exit(0)
+    os._exit(slot.has_failed)

@@ -9,6 +9,7 @@ from typing import Self
 import sqlalchemy as sa
 
 from thalweg.shared.errors import Unavailable
+from thalweg.shared.learn.compiling import is_compiling
 from thalweg.shared.records import Record, pack
 from thalweg.shared.spec.progress import Point, Progress
 from thalweg.shared.store import history, jobs, tasks
@@ -26,6 +27,7 @@ class Recorder:
         self._points: list[Point] = []
         self._latest: tuple[Progress, Record] | None = None
         self._lock, self._closed = threading.Lock(), threading.Event()
+        self._compiling = False
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._keep_writing, daemon=True)
 
@@ -71,6 +73,12 @@ class Recorder:
         self.store.discard([self._folder] if folder != self._folder else [])
         self._folder = folder
 
+    def _report_compiling(self) -> None:
+        if (compiling := is_compiling()) != self._compiling:
+            with tasks.fenced(self.store, self.lease.claim) as connection:
+                jobs.update(connection, self.lease.claim.subject, compiling=compiling)
+            self._compiling = compiling
+
     def _keep_writing(self) -> None:
         interval = self.store.settings.checkpoint_seconds
         due, saved = time.monotonic() + interval, None
@@ -83,6 +91,7 @@ class Recorder:
                         pass
                 if checkpoint:  # a large state is saved less often, to keep saving under a twentieth of the time
                     due, saved = time.monotonic() + max(interval, 20 * (time.monotonic() - began)), latest
+                self._report_compiling()
                 if tasks.is_cancelling(self.store, self.lease.claim):
                     self.lease.interrupted = True
             except Unavailable:

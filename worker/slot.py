@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Iterator
 
-import redis
 import structlog
 
 from thalweg.shared.errors import StorageFull, ThalwegError, Unavailable
@@ -14,9 +13,9 @@ from thalweg.shared.logs import log
 from thalweg.shared.store import datasets, tasks, workers
 from thalweg.shared.store.reconciler import beat_seconds
 from thalweg.shared.store.stores import Store
-from thalweg.worker import exchange
 from thalweg.worker.assist import assist
 from thalweg.worker.crew import Crew
+from thalweg.worker.exchange import LEAD, Exchange, connect
 from thalweg.worker.fit import fit_job
 from thalweg.worker.ingest import ingest_dataset
 from thalweg.worker.lease import Interrupted, Lease
@@ -41,9 +40,10 @@ class Slot:
     def __init__(self, store: Store, id: str) -> None:
         self.store, self.id = store, id
         self.stopping = threading.Event()
+        self.has_failed = False  # it stops, and was not asked to
         self.busy = threading.Lock()
         self._threads = Threads(store.settings.threads, store.blobs)
-        self._server = exchange.connect(store.settings.broker_url) if store.settings.broker_url else None
+        self._server = connect(store.settings.broker_url) if store.settings.broker_url else None
         self._doing: tuple[str, Lease] | None = None
         self._idle_since = time.monotonic()
 
@@ -52,7 +52,7 @@ class Slot:
             try:
                 while not self.stopping.is_set() and (self._lead() or self._help()):
                     pass
-            except (Unavailable, StorageFull, redis.RedisError) as error:
+            except (Unavailable, StorageFull) as error:
                 # Not the job's fault. Its task stays in our name, and we claim it again when we can.
                 log.warning("outage", cause=repr(error.__cause__ or error))
                 self.stopping.wait(beat_seconds(self.store))
@@ -68,7 +68,7 @@ class Slot:
             return False
         with self._holding(claim.kind, claim) as lease, contextlib.suppress(tasks.LeaseLost):
             log.info("started", attempt=claim.attempt)
-            crew = Crew(self.store, lease, self._threads, self._server)
+            crew = Crew(self.store, lease, self._threads, Exchange(self._server, claim, LEAD) if self._server else None)
             try:
                 with contextlib.closing(crew):
                     _TASKS[claim.kind](crew)
@@ -103,8 +103,8 @@ class Slot:
             return False
         with self._holding("assist", lead) as lease:
             try:
-                assist(self.store, lease, self._threads, self._server, self.id)
-            except (Unavailable, redis.RedisError):
+                assist(self.store, lease, self._threads, Exchange(self._server, lead, self.id))
+            except Unavailable:
                 raise
             except Exception as error:  # the lead does the same units, and reports what is wrong with them
                 log.warning("assist_failed", cause=repr(error))

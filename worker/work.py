@@ -7,7 +7,7 @@ from typing import Annotated, Any, Generic, Literal, Protocol, TypeVar
 
 import numpy as np
 from cachetools import LRUCache, cached
-from pydantic import Field, TypeAdapter
+from pydantic import ConfigDict, Field, TypeAdapter
 
 from thalweg.shared.data.shards import ShardSet
 from thalweg.shared.data.shuffling import GatherShards, ScatterParts
@@ -98,7 +98,8 @@ class AskArrays(_Ask):
 
 
 ANY_WORK: TypeAdapter[Work[Any]] = TypeAdapter(
-    Annotated[AskShards | AskArrays | SurveyParts | ScatterParts | GatherShards, Field(discriminator="kind")]
+    Annotated[AskShards | AskArrays | SurveyParts | ScatterParts | GatherShards, Field(discriminator="kind")],
+    config=ConfigDict(defer_build=True),
 )
 
 

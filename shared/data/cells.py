@@ -119,16 +119,22 @@ def as_labels(cells: pa.Array) -> tuple[pa.Array, Array]:
     """Labels, of which the last is null for missing, and each cell's place among them. Labels may repeat."""
     if pa.types.is_null(cells.type):
         return _NO_LABEL, np.zeros(len(cells), np.int32)
+    if len(cells) <= 8:  # too few to be worth a search for repeats
+        return _spelled(cells), np.arange(len(cells), dtype=np.int32)
     encoded = cells.dictionary_encode()
     labels, indices = encoded.dictionary, encoded.indices
     if labels.type != pa.string() or len(labels) <= _PROBE:
-        labels = pa.array([*map(label_of, labels.to_pylist()), None], pa.string())
+        labels = _spelled(labels)
     else:  # most text is spelled as it should be
         odd = pc.match_substring_regex(labels, _ODD_TEXT).fill_null(False)
         respelled = pa.array(list(map(label_of, labels.filter(odd).to_pylist())), pa.string())
         labels = pa.concat_arrays([pc.replace_with_mask(labels, odd, respelled), _NO_LABEL])
     indices = indices.cast(pa.int32()).fill_null(len(labels) - 1) if indices.null_count else indices
     return labels, np.asarray(indices.to_numpy(), np.int32)
+
+
+def _spelled(values: pa.Array) -> pa.Array:
+    return pa.array([*map(label_of, values.to_pylist()), None], pa.string())
 
 
 def coded(keys: pa.Array) -> tuple[pa.Array, Array]:

@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import pyarrow as pa
+import scipy  # which imports its parts on first use
 from pydantic import Field
 
 from thalweg.shared.data.cells import coded
 from thalweg.shared.data.terms import Columns, Response, Term
 from thalweg.shared.records import Array, Record
 from thalweg.shared.spec.dataset import ColumnType
-
-if TYPE_CHECKING:
-    import scipy.sparse
 
 INTERCEPT = "(intercept)"
 
@@ -38,6 +36,22 @@ class _Feature(Record):
     @cached_property
     def coefficients(self) -> list[str]:
         return self.names_at(range(self.width))
+
+    @property
+    def keys(self) -> pa.Array:
+        """What tells its inputs apart, from one model to the next."""
+        raise NotImplementedError
+
+    def _among(self, keys: pa.Array) -> Array:
+        """Like `places_among`, but it does not go through all of its own keys for the sake of a few."""
+        if len(keys) > max(self.width / 8, 1000):
+            return places_among(keys, self.keys)
+        known = self._places
+        return np.array([known.get(key, -1) for key in keys.to_pylist()], np.int32)
+
+    @cached_property
+    def _places(self) -> dict[object, int]:
+        return {key: place for place, key in enumerate(self.keys.to_pylist())}
 
 
 class Number(_Feature):
@@ -77,14 +91,7 @@ class Category(_Feature):
     def places(self, columns: Columns) -> tuple[Array, Array]:
         """For each label, its level, or -1 if training did not see it; and each cell's label."""
         labels, places = self.term.labels(columns)
-        if 8 * len(labels) > self.width > 1000:  # worth hashing all the levels for
-            return places_among(labels, self.keys), places
-        known = self._places
-        return np.array([known.get(label, -1) for label in labels.to_pylist()], np.int32), places
-
-    @cached_property
-    def _places(self) -> dict[str | None, int]:
-        return {level: place for place, level in enumerate(self.levels)}
+        return self._among(labels), places
 
 
 class Bag(_Feature):
@@ -104,10 +111,8 @@ class Bag(_Feature):
 
     def matrix(self, columns: Columns, start: int, inputs: int) -> "scipy.sparse.csr_array":
         """As the inputs from `start` on, without what training did not see."""
-        import scipy.sparse  # slow to import
-
         pointers, keys, places, values = self.term.entries(columns)
-        places = places_among(keys, self.keys).take(places)
+        places = self._among(keys).take(places)
         if (places < 0).any():
             pointers, places, values = (
                 np.append(0, np.cumsum(places >= 0))[pointers],

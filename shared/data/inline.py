@@ -14,6 +14,7 @@ from thalweg.shared.limits import enforce, enforce_depth, limits, over_limit
 from thalweg.shared.spec.base import InlineData
 
 _HEAD_BYTES = 2**15
+_TYPES = {frozenset([str]): pa.string(), frozenset([int]): pa.int64(), frozenset([float]): pa.float64()}
 
 
 def inline_batch(data: InlineData) -> pa.RecordBatch:
@@ -126,7 +127,7 @@ def _column(values: list[Any]) -> pa.Array:
     kinds = set(map(type, values)) - {type(None)}
     if kinds <= {int, float} or kinds in ({str}, {bool}):
         with contextlib.suppress(pa.ArrowException, OverflowError):
-            return pa.array(values, from_pandas=True)
+            return pa.array(values, _TYPES.get(frozenset(kinds)), from_pandas=float in kinds)
     if kinds & {list, dict}:
         enforce_depth(values)
     # Mixed cells are read as they would be from a CSV file.

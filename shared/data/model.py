@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy  # which imports its parts on first use
 from cachetools import LRUCache, cached
-from scipy.special import ndtr, stdtr
 
 from thalweg.shared.data.cells import label_of
 from thalweg.shared.data.encoding import Encoding
@@ -69,7 +69,7 @@ class FittedModel(Record):
         with np.errstate(divide="ignore", invalid="ignore"):
             size = np.nan_to_num(np.abs(self.layers[0]) / self.uncertainty.std_errors)
         freedom = self.uncertainty.degrees_of_freedom
-        return np.asarray(2 * (ndtr(-size) if freedom is None else stdtr(freedom, -size)))
+        return np.asarray(2 * (scipy.special.ndtr(-size) if freedom is None else scipy.special.stdtr(freedom, -size)))
 
     def listed_inputs(self) -> Array:
         """Those that are shown, in the table's order."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.special import expit, softmax
+import scipy  # which imports its parts on first use
 
 from thalweg.shared.data import cells, dates
 from thalweg.shared.data.encoding import Category, Encoding, Number
@@ -39,18 +39,19 @@ def predict(model: FittedModel, columns: Columns, rows: int) -> Predicted:
         if model.encoding.response.has_offset:
             margin += model.encoding.response.offsets(columns, rows)[:, None]
         margin = np.exp(margin) if model.link == "log" else margin
-    if len(broken := np.flatnonzero(~np.isfinite(margin).all(axis=1))):
+    if not (finite := np.isfinite(margin)).all():
         cause = (
             "a number that is infinite or too large"
             + ", or no usable offset or exposure" * model.encoding.response.has_offset
         )
-        raise Invalid("overflow", f"Row {broken[0] + 1} holds {cause}.")
+        raise Invalid("overflow", f"Row {finite.all(axis=1).argmin() + 1} holds {cause}.")
     if model.map:
         return Predicted(place_on(model.map, margin), None, unseen)
+    expit = scipy.special.expit
     if not model.classes:
         return Predicted(expit(margin[:, 0]) if model.link == "logit" else margin[:, 0], None, unseen)
     if model.link == "softmax":
-        chosen, chances = margin.argmax(axis=1), list(softmax(margin, axis=1).T)
+        chosen, chances = margin.argmax(axis=1), list(scipy.special.softmax(margin, axis=1).T)
     else:
         chosen, chances = (margin[:, 0] > 0).astype(np.intp), [expit(-margin[:, 0]), expit(margin[:, 0])]
     labels = [str(cells.label_of(label)) for label in model.classes]
@@ -58,7 +59,7 @@ def predict(model: FittedModel, columns: Columns, rows: int) -> Predicted:
 
 
 def first_layer(encoding: Encoding, layer: Array, columns: Columns, rows: int) -> tuple[Array, Counter[str]]:
-    margin, unseen = np.tile(layer[0], (rows, 1)), Counter[str]()
+    margin, unseen = layer[:1].repeat(rows, axis=0), Counter[str]()
     numbers: list[Array] = []
     for feature in encoding.ordered:
         weights = layer[encoding.spans[feature.name]]
@@ -66,10 +67,11 @@ def first_layer(encoding: Encoding, layer: Array, columns: Columns, rows: int) -
             numbers += feature.filled(feature.term.numbers(columns))
         elif isinstance(feature, Category):
             levels, labels = feature.places(columns)
-            is_unseen = levels < 0
-            margin += np.where(is_unseen[:, None], 0, weights.take(levels, axis=0)).take(labels, axis=0)
-            if count := np.count_nonzero(is_unseen.take(labels)):
-                unseen[feature.name] = int(count)
+            levels = levels.take(labels)
+            found = weights.take(levels, axis=0)
+            if count := np.count_nonzero(is_unseen := levels < 0):
+                found[is_unseen], unseen[feature.name] = 0, int(count)
+            margin += found
         else:
             margin += feature.matrix(columns, 0, feature.width) @ weights
     if numbers:

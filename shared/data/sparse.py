@@ -2,19 +2,17 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import scipy  # which imports its parts on first use
 
 from thalweg.shared.data.cells import coded
 from thalweg.shared.data.inline import whole_lines
 from thalweg.shared.errors import Invalid
 from thalweg.shared.records import Array
-
-if TYPE_CHECKING:
-    import scipy.sparse
 
 SPARSE = pa.list_(pa.struct([("index", pa.int64()), ("value", pa.float64())]))
 SPARSE_COLUMN, LABEL_COLUMN = "features", "label"
@@ -50,8 +48,6 @@ def word_entries(column: pa.Array) -> Entries:
 
 def _incidence(text: pa.Array) -> tuple["scipy.sparse.csr_array", pa.Array]:
     """Which cell holds which of the pieces between spaces, and those pieces."""
-    import scipy.sparse  # slow to import
-
     split = pc.ascii_split_whitespace(text)
     pieces, places = coded(split.flatten())
     holds = np.ones(len(places), bool), places, _pointers(split)

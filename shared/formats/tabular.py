@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
-from scipy.special import ndtri, stdtrit
+import scipy  # which imports its parts on first use
 
 from thalweg.shared.data.cells import as_floats, label_of
 from thalweg.shared.data.model import FittedModel
@@ -86,7 +86,7 @@ def coefficient_table(model: FittedModel) -> bytes:
     if model.uncertainty:
         errors, freedom = model.uncertainty.std_errors[listed].T.ravel(), model.uncertainty.degrees_of_freedom
         errors = np.where(errors > 0, errors, np.nan)
-        reach = errors * (ndtri(0.975) if freedom is None else stdtrit(freedom, 0.975))
+        reach = errors * (scipy.special.ndtri(0.975) if freedom is None else scipy.special.stdtrit(freedom, 0.975))
         ends = {"low": value - reach, "high": value + reach}
         numbers |= {"std_error": errors, "p_value": model.p_values()[listed].T.ravel() + 0 * errors, **ends}
     if ratio := {"logit": "odds_ratio", "softmax": "odds_ratio", "log": "rate_ratio"}.get(model.link):

@@ -1,5 +1,7 @@
 """How kernels are compiled: on first need, without the GIL, and cached on disk."""
 
+import math
+import time
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, TypeVar, cast
@@ -7,6 +9,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba import types
+from numba.core import event
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -23,6 +26,26 @@ VECTOR = types.float64[::1]
 MATRIX = types.float64[:, ::1]
 
 _compilers: list[Callable[[], object]] = []
+
+
+class _Passes(event.Listener):  # type: ignore[misc]
+    """Those of numba's compiler, which does not run for a kernel that is in the cache."""
+
+    running, ended_at = 0, -math.inf
+
+    def on_start(self, _: object) -> None:
+        self.running += 1
+
+    def on_end(self, _: object) -> None:
+        self.running, self.ended_at = self.running - 1, time.monotonic()
+
+
+event.register("numba:run_pass", _passes := _Passes())
+
+
+def is_compiling() -> bool:
+    """Through the short pauses between kernels too."""
+    return _passes.running > 0 or time.monotonic() < _passes.ended_at + 0.3
 
 
 def compile_all() -> None:

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.optimize import brentq
 
 from thalweg.shared.learn.form import Form
 from thalweg.shared.learn.objective import Constant, mean_loss
@@ -23,6 +22,8 @@ def best_constant(form: Form, shards: Shards, means: Array, spread: float, has_o
 
 
 def _where_the_slope_is_zero(form: Form, shards: Shards, guess: float, reach: float) -> float:
+    from scipy.optimize import brentq  # slow to import
+
     def slope(margin: float) -> float:
         found = float(shards.ask(Gradient(form=form, parameters=np.array([margin])))["gradient"][0])
         return max(-1e300, min(found, 1e300))

@@ -46,7 +46,9 @@ def metrics_of(form: Form, sums: dict[str, Array], variance: float, mean_weight:
     metrics: dict[str, Any] = {"loss": float(sums["loss"]) / weight}
     if "errors" in sums:
         absolute, squared, _ = (sums["errors"] / weight).tolist()
-        metrics |= {"rmse": math.sqrt(squared), "mae": absolute} | ({"r2": 1 - squared / variance} if variance else {})
+        metrics |= {"rmse": math.sqrt(squared), "mae": absolute} | (
+            {"r2": round(1 - squared / variance, 13) + 0.0} if variance else {}
+        )
         if form.loss.link == "log":
             metrics["deviance"] = 2 * float(sums["loss"]) * mean_weight
     else:

@@ -4,8 +4,7 @@ import math
 from typing import Literal
 
 import numpy as np
-import scipy.linalg
-import scipy.sparse
+import scipy  # which imports its parts on first use
 
 from thalweg.shared.learn.form import Form
 from thalweg.shared.learn.rounds import Project, Shards, Sums, stacked
@@ -108,7 +107,7 @@ def calibrated(distances: Array, perplexity: float) -> Array:
     return np.asarray(weights / total)
 
 
-def affinities(found: Sums) -> scipy.sparse.csr_array:
+def affinities(found: Sums) -> "scipy.sparse.csr_array":
     """The symmetric matrix P, which sums to 1."""
     neighbours, weights = stacked(found).transpose(1, 0, 2)
     rows, count = neighbours.shape

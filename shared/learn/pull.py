@@ -5,7 +5,6 @@ from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
-from scipy.special import softmax
 
 from thalweg.shared.learn.auto import Auto
 from thalweg.shared.learn.objective import Objective, Problem, mean_loss
@@ -52,5 +51,5 @@ def best_pull(problem_with: Callable[[float], Problem], shards: Shards) -> float
     scored_rows = rows * sum(stop - start for start, stop in folds)
     with np.errstate(over="ignore"):
         evidence = -scored_rows * (held_out - held_out.min()) / dispersion
-    belief = softmax(evidence - np.log(np.divide(_WORTH_IN_ROWS, _USUAL_WORTH)) ** 2 / (2 * _DOUBT**2))
-    return float(np.exp(belief @ np.log(pulls)))
+    belief = np.exp(evidence - np.log(np.divide(_WORTH_IN_ROWS, _USUAL_WORTH)) ** 2 / (2 * _DOUBT**2))
+    return float(np.exp(np.average(np.log(pulls), weights=belief)))

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Literal
 
 import numpy as np
-import scipy.fft
+import scipy  # which imports its parts on first use
 from numba import types
 
 from thalweg.shared.learn.compiling import INTEGER, MATRIX, REAL, given, helper, kernel

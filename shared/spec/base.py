@@ -21,19 +21,23 @@ class Request(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class Notice(BaseModel):
+class Reply(BaseModel):
+    model_config = ConfigDict(defer_build=True)  # each process uses few of them, and starts sooner
+
+
+class Notice(Reply):
     """A warning or an error."""
 
     code: str
     message: str
 
 
-class Page(BaseModel, Generic[Item]):
+class Page(Reply, Generic[Item]):
     items: list[Item]
     next: str | None = Field(description="Pass as `cursor` for the next page; null on the last.")
 
 
-class Problem(BaseModel):
+class Problem(Reply):
     """An error reply (RFC 9457)."""
 
     title: str

@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import Field, field_validator
 
-from thalweg.shared.spec.base import Name, Notice, Request
+from thalweg.shared.spec.base import Name, Notice, Reply, Request
 
 ColumnType = Literal["number", "category", "datetime", "text", "sparse"]
 
@@ -36,12 +36,12 @@ class ReadOptions(Request):
         return self.format in ("csv", "xlsx")
 
 
-class Cell(BaseModel):
+class Cell(Reply):
     row: int = Field(description="Counted from 1, without the header.")
     value: str
 
 
-class Column(BaseModel):
+class Column(Reply):
     name: str
     type: ColumnType
     missing: int
@@ -56,7 +56,7 @@ class Column(BaseModel):
     stray: Cell | None = Field(description="The first cell that keeps it from being used as numbers.")
 
 
-class Dataset(BaseModel):
+class Dataset(Reply):
     id: str
     name: str | None
     status: Literal["uploading", "ingesting", "ready", "failed"]

@@ -3,15 +3,15 @@
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import Field, model_validator
 
-from thalweg.shared.spec.base import InlineData, Label, Name, Notice, Request, one_of
+from thalweg.shared.spec.base import InlineData, Label, Name, Notice, Reply, Request, one_of
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.losses import LOSSES
 from thalweg.shared.spec.progress import Metrics
 
 
-class Model(BaseModel):
+class Model(Reply):
     id: str
     name: str | None
     job: str | None = Field(description="Null for a model that was imported.")
@@ -28,12 +28,12 @@ class Model(BaseModel):
 ByName = dict[str, float] | dict[str, dict[str, float]]
 
 
-class Layer(BaseModel):
+class Layer(Reply):
     weights: list[list[float]] = Field(description="[input, output]")
     bias: list[float]
 
 
-class Parameters(BaseModel):
+class Parameters(Reply):
     coefficients: ByName = Field(
         {}, description="A linear model's, in the data's units. Softmax: a map for each class."
     )
@@ -64,7 +64,7 @@ class Naming(Request):
     model: Name = Field(description="An id, or another name.")
 
 
-class Named(BaseModel):
+class Named(Reply):
     name: str
     model: str
 
@@ -90,7 +90,7 @@ class EvaluateRequest(Request):
         return self
 
 
-class Evaluation(BaseModel):
+class Evaluation(Reply):
     id: str
     model: str
     status: Literal["running", "succeeded", "failed"]
@@ -102,7 +102,7 @@ class Evaluation(BaseModel):
         return self.status != "running"
 
 
-class Predictions(BaseModel):
+class Predictions(Reply):
     predictions: list[Label] | list[list[float]] = Field(description="Numbers, classes, or places on a t-SNE map.")
     probabilities: dict[str, list[float]] | None
     warnings: list[Notice]

@@ -3,16 +3,16 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from thalweg.shared.spec.base import Label, Notice
+from thalweg.shared.spec.base import Label, Notice, Reply
 from thalweg.shared.spec.job import JobSpec
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Metrics = dict[str, Any]
 
 
-class Point(BaseModel):
+class Point(Reply):
     step: int = Field(description="A round; 0 is before any update.")
     epoch: float = Field(description="Passes over the rows.")
     loss: float = Field(description="The objective.")
@@ -25,13 +25,13 @@ class Point(BaseModel):
     parameters: dict[str, float] | None = Field(description="For a model of up to 16 coefficients.")
 
 
-class History(BaseModel):
+class History(Reply):
     points: list[Point]
     next: int = Field(description="Pass as `after` to get the points that follow.")
     done: bool = Field(description="The job has ended, and no point follows.")
 
 
-class Progress(BaseModel):
+class Progress(Reply):
     step: int
     epoch: float
     loss: float
@@ -40,7 +40,7 @@ class Progress(BaseModel):
     workers: int
 
 
-class Transfer(BaseModel):
+class Transfer(Reply):
     """What a warm start did with each coefficient, by name. Each list holds the first 1,000."""
 
     parent: str
@@ -53,12 +53,13 @@ class Transfer(BaseModel):
     classes_kept: list[Label] = Field(description="The parent's classes that no row has; they stay as they were.")
 
 
-class Job(BaseModel):
+class Job(Reply):
     id: str
     name: str | None
     status: JobStatus
     spec: JobSpec = Field(description="With every `auto` resolved, once the job has run.")
     progress: Progress | None
+    compiling: bool = Field(description="Its worker is compiling kernels, as it does once after an install.")
     stop_reason: str | None
     warnings: list[Notice]
     error: Notice | None
@@ -76,7 +77,7 @@ class Job(BaseModel):
         return self.status not in ("queued", "running")
 
 
-class Worker(BaseModel):
+class Worker(Reply):
     id: str
     host: str
     pid: int

@@ -7,10 +7,10 @@ import random
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from thalweg.shared.errors import Invalid
-from thalweg.shared.spec.base import Name, Notice, Request
+from thalweg.shared.spec.base import Name, Notice, Reply, Request
 from thalweg.shared.spec.explaining import explain
 from thalweg.shared.spec.job import JobRequest, JobSpec
 
@@ -106,7 +106,7 @@ def with_values(job: Values, values: Values, kind: type[JobSpec] = JobSpec) -> J
         raise Invalid("invalid_request", explain(error.errors(), fields)) from None
 
 
-class Trial(BaseModel):
+class Trial(Reply):
     values: Values
     jobs: list[str] = Field(description="One for each fold.")
     status: Literal["running", "succeeded", "pruned", "failed"] = "running"
@@ -118,7 +118,7 @@ class Best(Trial):
     model: str | None = None
 
 
-class Sweep(BaseModel):
+class Sweep(Reply):
     id: str
     name: str | None
     status: Literal["running", "succeeded", "failed", "cancelled"]

@@ -2,30 +2,30 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from thalweg.shared.spec.base import Notice
+from thalweg.shared.spec.base import Notice, Reply
 
 
-class Sample(BaseModel):
+class Sample(Reply):
     rows: list[int] = Field(description="Which rows these are, counted from 1, ascending.")
     data: dict[str, list[Any]] = Field(description="By column, as `predict` takes it.")
 
 
-class Axis(BaseModel):
+class Axis(Reply):
     name: str
     values: list[float]
     lowest: float | None = Field(description="Where the plane's lowest point lies; null if the classes separate.")
 
 
-class Grid(BaseModel):
+class Grid(Reply):
     x: Axis
     y: Axis
     loss: list[list[float | None]] = Field(description="The objective, as [y][x]; null where it overflows.")
     rows: int = Field(description="The size of the sample.")
 
 
-class Surface(BaseModel):
+class Surface(Reply):
     status: Literal["running", "succeeded", "failed"]
     grid: Grid | None
     error: Notice | None

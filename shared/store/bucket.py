@@ -21,6 +21,9 @@ _JUST_USED_SECONDS = 5  # such a file is about to be opened, and is not evicted
 class BucketBlobs:
     def __init__(self, url: str, cache: Path, cache_size: int) -> None:
         """The endpoint and credentials come from the usual AWS_* variables."""
+        # By default a whole download has 30 s. As `client_options`, these would hide the other variables.
+        os.environ.setdefault("AWS_TIMEOUT", "24h")
+        os.environ.setdefault("AWS_READ_TIMEOUT", "30s")
         self.bucket = S3Store.from_url(url, retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=20)})
         self.cache, self.cache_size = FolderBlobs(cache), cache_size
         self._trimming = threading.Lock()
@@ -32,7 +35,7 @@ class BucketBlobs:
             yield file
             file.flush()
             size = file.tell()
-            with _naming_outages():
+            with _naming_outages(FileNotFoundError):  # of the bucket itself
                 self.bucket.put(name, Path(file.name), chunk_size=16 * 2**20, max_concurrency=4)
         self._cached(size)
 
@@ -92,8 +95,8 @@ class BucketBlobs:
 
 
 @contextlib.contextmanager
-def _naming_outages() -> Iterator[None]:
+def _naming_outages(also: type[Exception] = BaseError) -> Iterator[None]:
     try:
         yield
-    except BaseError as error:
+    except (BaseError, also) as error:
         raise Unavailable("storage_unavailable", "The storage does not answer, or refuses us.") from error

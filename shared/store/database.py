@@ -1,22 +1,25 @@
 """Connections and transactions, on SQLite or PostgreSQL."""
 
 import contextlib
-import secrets
 import sqlite3
 import threading
-import time
 from collections.abc import Iterator
+from functools import partial
+from importlib import import_module
 from importlib.resources import files
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 
 from thalweg.shared.errors import Invalid, NotFound, StorageFull, Unavailable
 from thalweg.shared.settings import Settings
 
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql, sqlite
+
 _MIGRATION_LOCK = 0x7468616C
+_DISK_FULL, _READ_ONLY = "53100", "25006"  # PostgreSQL's codes; it is read-only for a while in a failover
 
 
 class Now(sa.FunctionElement[float]):
@@ -43,20 +46,28 @@ class Database:
         )
         self.is_sqlite = url.get_backend_name() == "sqlite"
         self._writers: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+        if self.is_sqlite and sqlite3.sqlite_version_info < (3, 35):  # for RETURNING
+            raise Invalid("old_sqlite", f"Thalweg needs SQLite 3.35, and this Python has {sqlite3.sqlite_version}.")
         if self.is_sqlite:
             self.engine = sa.create_engine(url, connect_args={"timeout": 30}, pool_size=8, max_overflow=64)
             sa.event.listen(self.engine, "connect", _configure_sqlite)
             self._writers = threading.Lock()  # fairer than SQLite's sleeping and trying again
         else:
-            # A process that freezes inside a transaction must not keep its locks past its lease.
-            timeout = f"-c idle_in_transaction_session_timeout={int(settings.lease_seconds * 500)}"
+            # Without keepalives, a server that vanishes in the middle of a query is awaited for two hours.
+            timeouts = {
+                "connect_timeout": 5,
+                "tcp_user_timeout": 10_000,
+                "keepalives_idle": 5,
+                "keepalives_interval": 2,
+            }
             self.engine = sa.create_engine(
                 url.set(drivername="postgresql+psycopg"),
-                connect_args={"connect_timeout": 5, "tcp_user_timeout": 10_000, "options": timeout},
+                connect_args={name: value for name, value in timeouts.items() if name not in url.query},
                 pool_pre_ping=True,
                 pool_size=8,
                 max_overflow=0,
             )
+            sa.event.listen(self.engine, "connect", partial(_configure_postgresql, settings.lease_seconds))
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[sa.Connection]:
@@ -71,9 +82,20 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")  # else a read followed by a write can be lost
             yield connection
 
+    def _is_current(self) -> bool:
+        """A migration's file is named after its revision."""
+        scripts = (script.name for script in (files("thalweg.migrations") / "versions").iterdir())
+        newest = max(name.partition("_")[0] for name in scripts if name[0].isdigit())
+        with self.reading() as connection:
+            if not sa.inspect(connection).has_table("alembic_version"):
+                return False
+            return bool(connection.scalar(sa.text("SELECT version_num FROM alembic_version")) == newest)
+
     def migrate(self) -> None:
         """Safe to run in many processes at once: one migrates while the others wait."""
-        from alembic import command, config, util
+        if self._is_current():
+            return
+        from alembic import command, config, util  # slow to import
 
         settings = config.Config()
         settings.set_main_option("script_location", str(files("thalweg.migrations")).replace("%", "%%"))
@@ -86,6 +108,12 @@ class Database:
                 command.upgrade(settings, "head")
             except util.CommandError as error:
                 raise Invalid("newer_database", f"A later release wrote this database; upgrade. ({error})") from None
+
+
+def _configure_postgresql(lease_seconds: float, connection: Any, _: object) -> None:
+    # A process that freezes inside a transaction must not keep its locks past its lease.
+    connection.execute(f"SET idle_in_transaction_session_timeout = {int(lease_seconds * 500)}")
+    connection.commit()
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
@@ -101,23 +129,16 @@ def _naming_outages() -> Iterator[None]:
     except sa.exc.TimeoutError as error:
         raise Unavailable("database_unavailable", "The database is too busy. Try again.") from error
     except sa.exc.DBAPIError as error:
-        if (
-            getattr(error.orig, "sqlite_errorname", "") == "SQLITE_FULL"
-            or getattr(error.orig, "sqlstate", "") == "53100"
-        ):
+        state = getattr(error.orig, "sqlite_errorname", None) or getattr(error.orig, "sqlstate", None)
+        if state in ("SQLITE_FULL", _DISK_FULL):
             raise StorageFull("disk_full", "The database's disk is full. Free some space.") from error
-        if isinstance(error, sa.exc.OperationalError) or error.connection_invalidated:
+        if isinstance(error, sa.exc.OperationalError) or error.connection_invalidated or state == _READ_ONLY:
             raise Unavailable("database_unavailable", "The database does not answer. Try again.") from error
         raise
 
 
-def new_id(prefix: str) -> str:
-    """Ids sort by their time of making."""
-    return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(4)}"
-
-
-def upsert(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
-    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+def upsert(connection: sa.Connection, table: sa.Table) -> "sqlite.Insert | postgresql.Insert":
+    return import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)  # type: ignore[no-any-return]
 
 
 def row_of(

@@ -6,11 +6,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from thalweg.shared.errors import Conflict, listing
+from thalweg.shared.ids import new_id
 from thalweg.shared.spec.base import Page
 from thalweg.shared.spec.dataset import Dataset, ReadOptions
 from thalweg.shared.spec.model import BatchRequest
 from thalweg.shared.store import tasks
-from thalweg.shared.store.database import Now, new_id, page_of, row_of
+from thalweg.shared.store.database import Now, page_of, row_of
 from thalweg.shared.store.stores import Store
 from thalweg.shared.store.tables import datasets, derived, uploads
 from thalweg.shared.store.tables import tasks as task_rows
@@ -97,6 +98,12 @@ def drop_uploads(connection: sa.Connection, id: str) -> Sequence[str]:
 def row(store: Store, id: str) -> sa.RowMapping:
     with store.database.reading() as connection:
         return row_of(connection, datasets, id)
+
+
+def ready_row(store: Store, id: str) -> sa.RowMapping:
+    if (found := row(store, id))["status"] != "ready":
+        raise Conflict("dataset_not_ready", f"Dataset {id} is {found['status']}, so it has no rows to give.")
+    return found
 
 
 def get(store: Store, id: str) -> Dataset:

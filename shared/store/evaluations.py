@@ -2,9 +2,10 @@
 
 import sqlalchemy as sa
 
+from thalweg.shared.ids import new_id
 from thalweg.shared.spec.model import Evaluation
 from thalweg.shared.store import tasks
-from thalweg.shared.store.database import new_id, row_of
+from thalweg.shared.store.database import row_of
 from thalweg.shared.store.datasets import Adding
 from thalweg.shared.store.stores import Store
 from thalweg.shared.store.tables import evaluations

@@ -7,12 +7,13 @@ from typing import Any
 import sqlalchemy as sa
 
 from thalweg.shared.errors import Conflict
+from thalweg.shared.ids import new_id
 from thalweg.shared.spec.base import Page
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.optimizer import Stop
 from thalweg.shared.spec.progress import Job, JobStatus
 from thalweg.shared.store import tasks
-from thalweg.shared.store.database import Now, new_id, page_of, row_of
+from thalweg.shared.store.database import Now, page_of, row_of
 from thalweg.shared.store.datasets import Adding
 from thalweg.shared.store.stores import Store
 from thalweg.shared.store.tables import jobs, sweeps
@@ -40,7 +41,8 @@ def insert(connection: sa.Connection, spec: JobSpec, **values: Any) -> sa.RowMap
 
 def fields_of(spec: JobSpec) -> dict[str, Any]:
     specs = {"written": spec.model_dump(exclude_unset=True), "spec": spec.model_dump()}
-    return {"name": spec.name, "dataset": spec.dataset, "parent": spec.warm_start and spec.warm_start.model, **specs}
+    parent = spec.warm_start and spec.warm_start.model
+    return {"name": spec.name, "dataset": spec.dataset, "target": spec.target, "parent": parent, **specs}
 
 
 def enqueue(connection: sa.Connection, job: Mapping[Any, Any]) -> None:
@@ -69,7 +71,7 @@ def page(
 ) -> Page[Job]:
     conditions = [jobs.c.status == status] if status else []
     if search:
-        texts = (jobs.c.name, jobs.c.id, jobs.c.spec["target"].as_string())
+        texts = (jobs.c.name, jobs.c.id, jobs.c.target)
         conditions.append(sa.or_(*(text.icontains(search, autoescape=True) for text in texts)))
     with store.database.reading() as connection:
         return Page[Job].model_validate(page_of(connection, jobs, cursor, limit, *conditions))
@@ -81,7 +83,8 @@ def update(connection: sa.Connection, id: str, **values: Any) -> None:
 
 def cancel(store: Store, id: str) -> None:
     with store.database.writing() as connection:
-        row_of(connection, jobs, id)
+        if (job := row_of(connection, jobs, id))["sweep"] and job["status"] == "queued":
+            tasks.make_way_for_sweep(connection, job)
         tasks.cancel(connection, id)
 
 

@@ -3,9 +3,10 @@
 import sqlalchemy as sa
 
 from thalweg.shared.errors import Conflict, Invalid, NotFound, listing
+from thalweg.shared.ids import new_id
 from thalweg.shared.spec.base import Page
 from thalweg.shared.spec.model import Model, Named
-from thalweg.shared.store.database import Now, new_id, page_of, row_of, upsert
+from thalweg.shared.store.database import Now, page_of, row_of, upsert
 from thalweg.shared.store.stores import Store
 from thalweg.shared.store.tables import models, names, tasks
 
@@ -21,8 +22,12 @@ def insert(connection: sa.Connection, **values: object) -> str:
     return id
 
 
+def is_id(id_or_name: str) -> bool:
+    return id_or_name.startswith(_PREFIX)
+
+
 def check_name(name: str | None) -> None:
-    if name and name.startswith(_PREFIX):
+    if name and is_id(name):
         raise Invalid("bad_name", f"A name may not begin with {_PREFIX!r}, as ids do.")
 
 
@@ -32,7 +37,7 @@ def promote(connection: sa.Connection, name: str, model: str) -> None:
 
 
 def _id_of(connection: sa.Connection, id_or_name: str) -> str:
-    if id_or_name.startswith(_PREFIX) or "\0" in id_or_name:
+    if is_id(id_or_name) or "\0" in id_or_name:
         return id_or_name
     return connection.scalar(sa.select(names.c.model).where(names.c.name == id_or_name)) or id_or_name
 

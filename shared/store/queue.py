@@ -4,14 +4,12 @@ import time
 
 from celery import Celery
 from kombu.exceptions import KombuError
-from redis import RedisError
 
 from thalweg.shared.errors import Unavailable
 from thalweg.shared.logs import log
 from thalweg.shared.settings import Settings
 
 WAKE = "thalweg.wake"
-_BROKER_ERRORS = (KombuError, RedisError, OSError)
 
 
 class Queue:
@@ -26,9 +24,16 @@ class Queue:
             worker_hijack_root_logger=False,
             worker_redirect_stdouts=False,
             broker_connection_max_retries=None,
+            broker_channel_error_retry=True,  # as when Redis fails over
         )
-        if settings.broker_url:
-            self.app.conf.broker_url = settings.broker_url
+        self._errors: tuple[type[Exception], ...] = (KombuError, OSError)
+        if url := settings.broker_url:
+            from redis import RedisError  # slow to import
+
+            self._errors += (RedisError,)
+            if url.startswith("rediss:") and "ssl_cert_reqs=" not in url:  # else kombu trusts any certificate
+                url += f"{'&' if '?' in url else '?'}ssl_cert_reqs=required"
+            self.app.conf.broker_url = url
             options = {"socket_connect_timeout": 1, "socket_timeout": 5, "max_retries": 0}
         else:
             self.app.conf.broker_url = "folder://localhost"
@@ -44,7 +49,7 @@ class Queue:
         try:
             for _ in range(workers):
                 self.app.send_task(WAKE, ignore_result=True)
-        except _BROKER_ERRORS as error:
+        except self._errors as error:
             self._quiet_until = time.monotonic() + 1
             log.warning("broker_unavailable", cause=type(error).__name__)
 
@@ -52,5 +57,5 @@ class Queue:
         try:
             with self.app.connection_for_write() as connection:
                 connection.ensure_connection(max_retries=0)
-        except _BROKER_ERRORS as error:
+        except self._errors as error:
             raise Unavailable("broker_unavailable", "The broker does not answer.") from error

@@ -7,11 +7,12 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 
 from thalweg.shared.errors import Conflict
+from thalweg.shared.ids import new_id
 from thalweg.shared.spec.base import Page
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.sweep import Sweep, SweepRequest, Trial, Values, with_values
 from thalweg.shared.store import jobs, tables, tasks
-from thalweg.shared.store.database import Now, new_id, page_of, row_of
+from thalweg.shared.store.database import Now, page_of, row_of
 from thalweg.shared.store.datasets import Adding
 from thalweg.shared.store.stores import Store
 from thalweg.shared.store.tables import sweeps

@@ -73,6 +73,7 @@ jobs = Table(
     Column("name", Text),
     Column("status", Text, nullable=False, index=True),
     Column("dataset", Text, nullable=False),
+    Column("target", Text),  # to search by: PostgreSQL cannot look into JSON that holds a NUL
     Column("parent", Text),
     Column("written", Document, nullable=False),
     Column("spec", Document, nullable=False),
@@ -80,6 +81,7 @@ jobs = Table(
     Column("fingerprint", Text),
     Column("last_step", Integer, nullable=False),
     Column("progress", Document),
+    Column("compiling", Boolean, nullable=False, default=False),
     Column("folder", Text),  # of the checkpoint
     Column("stop_reason", Text),
     Column("warnings", Document, nullable=False),

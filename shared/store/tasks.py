@@ -12,7 +12,8 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from thalweg.shared.store.database import Now, new_id, row_of, upsert
+from thalweg.shared.ids import new_id
+from thalweg.shared.store.database import Now, row_of, upsert
 from thalweg.shared.store.stores import Store
 from thalweg.shared.store.tables import datasets, evaluations, jobs, models, sweeps, tasks, workers
 
@@ -136,8 +137,14 @@ def end(connection: sa.Connection, kind: Kind, subject: str, status: str, **resu
     ended = sa.update(table).where(table.c.id == subject).values(status=status, **times, **results)
     if kind != "fit":
         connection.execute(ended)
-    elif (job := connection.execute(ended.returning(jobs.c.sweep, jobs.c.dataset)).one()).sweep:
+    elif (job := connection.execute(ended.values(compiling=False).returning(jobs.c.sweep, jobs.c.dataset)).one()).sweep:
         add(connection, "sweep", job.sweep, [job.dataset])
+
+
+def make_way_for_sweep(connection: sa.Connection, trial: sa.RowMapping) -> None:
+    """Before a trial's job is locked. A sweep's worker holds the sweep's task while it starts and ends its trials."""
+    connection.execute(sa.select(tasks.c.id).where(tasks.c.subject == trial["id"]).with_for_update())
+    add(connection, "sweep", trial["sweep"], [trial["dataset"]])
 
 
 def cancel(connection: sa.Connection, subject: str) -> None:
@@ -159,7 +166,9 @@ def release(connection: sa.Connection, which: sa.ColumnElement[bool], *, died: b
         else:
             freed = {"worker": None, "lease_until": None, "wants_help": False, "deaths": task.deaths + died}
             connection.execute(sa.update(tasks).where(tasks.c.id == task.id).values(freed))
-            connection.execute(sa.update(jobs).where(jobs.c.id == task.subject).values(status="queued"))
+            connection.execute(
+                sa.update(jobs).where(jobs.c.id == task.subject).values(status="queued", compiling=False)
+            )
     return [task.subject for task in released]
 
 

@@ -10,7 +10,6 @@ import pytest
 from tests.deployments import THALWEG, environment, until
 from tests.tables import AMOUNT, await_step, mixed
 from thalweg.shared import home
-from thalweg.shared.settings import Settings
 
 
 @pytest.fixture
@@ -114,7 +113,7 @@ def test_every_kind_of_model_prints(thalweg, options, words):
 def test_with_no_service_the_demo_starts_one_that_stops_after_it(thalweg, tmp_path):
     done = thalweg("demo", "--exit", home=tmp_path / "fresh")
     assert done.returncode == 0 and done.stdout.count("converged") == 2 and "6 carried, 2 added" in done.stdout
-    until(lambda: home.service_url(Settings(home=tmp_path / "fresh")) is None)
+    until(lambda: home.service_url(tmp_path / "fresh") is None)
 
 
 def test_the_cli_and_the_client_start_without_heavy_libraries():

@@ -1,5 +1,6 @@
 """The `thalweg` command. Commands import what they need when they run, so that it starts at once."""
 
+import gc
 import sys
 
 import typer
@@ -26,3 +27,5 @@ def main() -> None:
     except ThalwegError as error:
         print(f"Error: {printable(error.message)}", file=sys.stderr)
         sys.exit(2 if error.code in _WRONG_CALLS else 1)
+    finally:
+        gc.freeze()  # else Python looks through all that was imported once more before it exits

@@ -2,8 +2,6 @@
 
 import contextlib
 import signal
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -22,9 +20,8 @@ def demo(
     exit: Annotated[bool, Option("--exit", help="Stop when the results are printed.")] = False, home: Home = None
 ) -> None:
     """Serve, fit the Palmer penguins, and warm-start from that model."""
-    print("Palmer penguins (Gorman, Williams and Fraser; Horst, Hill and Gorman; CC0).")
-    print("The first start after an install compiles the kernels, which takes some seconds.\n")
-    with _serving(home, wants_default_port=not exit), connect(home) as client:
+    print("Palmer penguins (Gorman, Williams and Fraser; Horst, Hill and Gorman; CC0).\n")
+    with connect(home, 0 if exit else DEFAULT_PORT) as client:
         print("1. Body mass from species, sex and flipper length, in the seasons 2007 and 2008\n")
         first = client.submit(**first_fit())
         follow(client, first)
@@ -40,19 +37,3 @@ def demo(
             print("Ctrl-C stops it.", flush=True)
             with contextlib.suppress(KeyboardInterrupt):
                 signal.pause()
-
-
-@contextlib.contextmanager
-def _serving(home: Path | None, wants_default_port: bool) -> Iterator[None]:
-    """Start the embedded service on the usual port if that is free. Otherwise the client takes any."""
-    from thalweg.client.embedded import Embedded
-    from thalweg.shared.errors import Unavailable
-    from thalweg.shared.settings import Settings
-
-    settings = Settings.load(home=home)
-    with contextlib.ExitStack() as stack:
-        if wants_default_port and not settings.url:
-            embedded = stack.enter_context(contextlib.closing(Embedded(settings)))
-            with contextlib.suppress(Unavailable):
-                embedded.url(DEFAULT_PORT)
-        yield

@@ -22,8 +22,8 @@ JobId = Annotated[str, Argument(metavar="JOB")]
 @with_job_options
 def fit(options: JobOptions, as_json: AsJson = False, home: Home = None) -> None:
     """Upload a table, fit a model to it, and print the result."""
-    fields = options.checked()
     with connect(home) as client:
+        fields = options.checked()
         dataset, columns = options.upload(client)
         follow(client, client.submit(dataset, **fields | columns), as_json)
 

@@ -1,9 +1,15 @@
 """Options that several commands have."""
 
+import contextlib
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option
+
+from thalweg.embedded import Embedded
+from thalweg.shared.home import folder
 
 if TYPE_CHECKING:
     from thalweg.client import Client
@@ -31,7 +37,12 @@ def locate(table: str) -> Path | None:
     return None
 
 
-def connect(home: Path | None) -> "Client":
-    from thalweg.client import Client
+@contextlib.contextmanager
+def connect(home: Path | None, port: int = 0) -> "Iterator[Client]":
+    """If the embedded service cannot have `port`, it takes any."""
+    with contextlib.ExitStack() as stack:
+        if not os.environ.get("THALWEG_URL"):  # it starts while this process imports the client
+            stack.enter_context(contextlib.closing(Embedded(folder(home)))).start(port)
+        from thalweg.client import Client
 
-    return Client(home=home)
+        yield stack.enter_context(Client(home=home))

@@ -18,24 +18,27 @@ def serve(
     home: Home = None,
     workers: Annotated[int, Option(min=0, help="With two, a long fit does not hold up an upload.")] = 2,
     threads: Threads = None,
-    transient: Annotated[bool, Option(hidden=True)] = False,
 ) -> None:
     """Run the API and its workers. Ctrl-C stops them all, and jobs go on at the next start."""
     from thalweg.service import serve
-    from thalweg.shared.settings import Settings
 
-    serve.serve(Settings.load(home=home, threads=threads), host, port, workers, transient=transient)
+    serve.serve(host, port, workers, home=home, threads=threads)
 
 
 @app.command()
-def worker(
-    home: Home = None,
-    threads: Threads = None,
-    supervised_as: Annotated[str | None, Option(hidden=True)] = None,
-    quiet: Annotated[bool, Option(hidden=True)] = False,
-) -> None:
+def worker(home: Home = None, threads: Threads = None) -> None:
     """Run one worker."""
     from thalweg.service.work import work
-    from thalweg.shared.settings import Settings
 
-    work(Settings.load(home=home, threads=threads), supervised_as, quiet)
+    work(home=home, threads=threads)
+
+
+@app.command("compile")
+def compile_() -> None:
+    """Compile every kernel now, so that no job waits for one."""
+    from rich.console import Console
+
+    from thalweg.service.work import compile_kernels
+
+    with Console(stderr=True).status("compiling the kernels"):
+        compile_kernels()

@@ -41,8 +41,10 @@ def revoke(name: str, home: Home = None) -> None:
 
 
 def _store(home: Path | None) -> "Store":
-    from thalweg.service.opening import open_store
+    from thalweg.service import process
     from thalweg.shared.settings import Settings
+    from thalweg.shared.store.stores import Store
 
-    (store := open_store(Settings.load(home=home))).database.migrate()
+    process.prepare(home=home)
+    (store := Store(Settings.load())).database.migrate()
     return store

@@ -162,8 +162,8 @@ class Client:
     def upload(self, rows: Any, *, wait: bool = True, **options: Any) -> Dataset:
         """A file, a folder of files or a frame. `options`: `name`, `expires_in`, and how to read a CSV file."""
         if not tables.is_path(rows):
-            parquet = tables.as_parquet(rows)
-            reply = self._call("POST", "/v1/datasets", params=options, body=partial(tables.slices_of, parquet))
+            body = partial(tables.arrow_stream, tables.as_arrow(rows))
+            reply = self._call("POST", "/v1/datasets", params=options, body=body)
         elif (path := Path(rows).expanduser()).is_dir():
             reply = self._upload_folder(path, {"name": path.name} | options)
         elif path.is_file():

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 import httpx
 
-from thalweg.client.embedded import Embedded
+from thalweg.embedded import Embedded
 from thalweg.shared.errors import Invalid, ThalwegError, Unavailable
 from thalweg.shared.settings import Settings
 
@@ -22,15 +22,15 @@ class Connection:
             raise Invalid(
                 "bad_setting", f"The service's URL must begin with http:// or https://, unlike {settings.url!r}."
             )
-        self._embedded = None if settings.url else Embedded(settings)
-        self.url = self._embedded.url() if self._embedded else str(settings.url).rstrip("/")
+        self._embedded = None if settings.url else Embedded(settings.home)
         self._has_answered = self._embedded is not None
         self._http = httpx.Client(
             headers={"Authorization": f"Bearer {settings.token.get_secret_value()}"} if settings.token else None,
             timeout=httpx.Timeout(300, connect=5),
             trust_env=self._embedded is None,  # no proxy for our own machine
-            verify=self.url.startswith("https"),  # loading certificates is most of a client's start-up
+            verify=str(settings.url).startswith("https"),  # loading certificates is most of a client's start-up
         )
+        self.url = self._embedded.url() if self._embedded else str(settings.url).rstrip("/")
 
     def download(self, path: str, format: str, to: Path) -> None:
         """The file appears only once it is whole."""

@@ -9,6 +9,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from thalweg.shared.spec.progress import Job
 
+_COMPILING = "compiling kernels, once for this install"
+
 
 @contextlib.contextmanager
 def following() -> Iterator[Callable[[Job], None]]:
@@ -17,9 +19,16 @@ def following() -> Iterator[Callable[[Job], None]]:
     with Progress(
         *columns, console=console, transient=True, disable=not (console.is_terminal or console.is_jupyter)
     ) as bar:
-        task = bar.add_task("", phase="waiting", total=None)
+        task, has_told = bar.add_task("", phase="waiting", total=None), False
 
         def show(job: Job) -> None:
+            nonlocal has_told
+            if job.compiling:
+                bar.update(task, phase=_COMPILING)
+                if bar.disable and not has_told:
+                    console.print(f"{_COMPILING.capitalize()}.")
+                has_told = True
+                return
             if (now := job.progress) is None or job.started_at is None:
                 bar.update(task, phase="waiting for the data or a worker" if job.status == "queued" else "encoding")
                 return

@@ -1,5 +1,6 @@
 """The forms in which callers hold rows, as bytes to upload or as JSON."""
 
+import io
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from thalweg.shared.errors import Invalid
 
-_BYTES_A_READ = 2**20
+_BYTES_A_READ, _BYTES_A_BATCH = 2**20, 2**26
 
 
 def is_inline(rows: Any) -> bool:
@@ -22,11 +23,6 @@ def chunks_of(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         while chunk := file.read(_BYTES_A_READ):
             yield chunk
-
-
-def slices_of(content: bytes) -> Iterator[bytes]:
-    """Given one large body, httpx copies what is left of it after every send."""
-    return (content[start : start + _BYTES_A_READ] for start in range(0, len(content), _BYTES_A_READ))
 
 
 def files_in(folder: Path) -> dict[str, Path]:
@@ -55,7 +51,10 @@ def as_arrow(frame: Any) -> Any:
             )
             return pa.table({"features": pa.ListArray.from_arrays(pa.array(matrix.indptr, pa.int32()), entries)})
         if type(frame).__module__ == "numpy" and frame.ndim == 2:
-            return pa.table({f"x{place}": pa.array(column, from_pandas=True) for place, column in enumerate(frame.T)})
+            frame = getattr(frame, "A", frame)  # np.matrix has no rows of one dimension
+            columns = frame.T if frame.flags.f_contiguous else _transposed(frame)
+            is_mixed = frame.dtype == object  # only there is NaN not yet what it seems
+            return pa.table({f"x{place}": pa.array(cells, from_pandas=is_mixed) for place, cells in enumerate(columns)})
         if type(frame).__module__.startswith("pandas"):  # an index is a column only if it has a name
             frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
             mixed = [name for name, kind in frame.dtypes.items() if kind == "object"]
@@ -64,6 +63,14 @@ def as_arrow(frame: Any) -> Any:
     except (TypeError, ValueError, AttributeError, pa.ArrowException) as error:
         kinds = "a path, a frame, a matrix, a dictionary of columns or a list of rows"
         raise Invalid("bad_table", f"Cannot read a {type(frame).__name__} as rows; give {kinds}. ({error})") from error
+
+
+def _transposed(matrix: Any) -> Any:
+    """A block of rows at a time, which stays in cache where a whole column does not."""
+    columns = type(matrix)(matrix.shape[::-1], matrix.dtype)
+    for start in range(0, len(matrix), 256):
+        columns[:, start : start + 256] = matrix[start : start + 256].T
+    return columns
 
 
 def with_column(table: Any, name: str, values: Any) -> Any:
@@ -85,14 +92,25 @@ def as_columns(table: Any) -> dict[str, list[Any]]:
     return columns
 
 
-def as_parquet(frame: Any) -> bytes:
+def arrow_stream(table: Any) -> Iterator[bytes]:
     import pyarrow as pa
-    import pyarrow.parquet
 
-    table, sink = as_arrow(frame), pa.BufferOutputStream()
-    repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
-    pyarrow.parquet.write_table(table, sink, compression="none", use_dictionary=repeating, write_statistics=False)
-    return bytes(sink.getvalue())
+    sink = io.BytesIO()
+
+    def drained() -> Iterator[bytes]:
+        """In slices: given one large body, httpx copies what is left of it after every send."""
+        left = sink.tell()
+        sink.seek(0)
+        while left:
+            yield (chunk := sink.read(min(left, _BYTES_A_READ)))
+            left -= len(chunk)
+        sink.seek(0)
+
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        for batch in table.to_batches(max(1, _BYTES_A_BATCH * len(table) // (table.nbytes or 1))):
+            writer.write_batch(batch)
+            yield from drained()
+    yield from drained()
 
 
 def plain(value: Any) -> Any:

@@ -1,109 +1,15 @@
 """`thalweg serve`: the API in this process, and supervised workers beside it."""
 
 import contextlib
-import gc
-import signal
-import socket
-import sys
-import threading
-import time
-from collections.abc import Callable
-from typing import IO
 
-from thalweg.service.opening import open_store
+from thalweg.service import process
 from thalweg.service.supervisor import Supervisor
-from thalweg.shared import home
-from thalweg.shared.errors import Conflict, Invalid, ThalwegError
-from thalweg.shared.logs import configure_logs, log
-from thalweg.shared.settings import Settings
-from thalweg.shared.store import reconciler, tasks, tokens
-from thalweg.shared.store.stores import Store
 
 
-def serve(settings: Settings, host: str, port: int, workers: int, *, transient: bool = False) -> None:
+def serve(host: str, port: int, workers: int, *, transient: bool = False, **settings: object) -> None:
     """A `transient` service was started by a client, and stops when no client is left."""
-    configure_logs(quiet=transient)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    stopping = threading.Event()
-    settings.require_token |= not home.is_loopback(host)
-    store = open_store(settings)
-    store.database.migrate()
-    if settings.require_token and not settings.token and not tokens.listed(store):
-        raise Invalid("token_required", f"To listen on {host}, set THALWEG_TOKEN, or run `thalweg token create`.")
-    with _sole_service(settings) as announcement, _listen(host, port) as listener:
-        supervisor = Supervisor(settings, workers, quiet=transient)
-        try:
-            # Imported while the workers start.
-            import uvicorn
+    process.prepare(**settings)
+    with contextlib.closing(Supervisor(workers, transient)) as supervisor:
+        from thalweg.service.listening import listen  # while the workers import what they need
 
-            from thalweg.api.app import create_app
-
-            app = create_app(store, lambda: server.should_exit)
-            config = uvicorn.Config(
-                app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=3, timeout_keep_alive=75
-            )
-            server: uvicorn.Server = uvicorn.Server(config)
-            _in_background(lambda: reconciler.reconcile(store, stopping))
-            _in_background(lambda: reconciler.tidy(store, stopping))
-            _in_background(lambda: _supervise(supervisor, store, lambda: server.should_exit or stopping.is_set()))
-            if transient:
-                clients = home.open_lock(settings, home.CLIENTS)  # kept to the end, so that newcomers wait
-                _in_background(lambda: _stop_when_alone(clients))
-            url = _url_of(listener)
-            print(url, file=announcement, flush=True)
-            log.info("serving", url=url, home=str(settings.home), workers=workers)
-            gc.freeze()
-            with contextlib.suppress(KeyboardInterrupt):
-                server.run([listener])
-        finally:
-            stopping.set()
-            supervisor.stop()
-
-
-def _sole_service(settings: Settings) -> IO[str]:
-    file = home.open_lock(settings, home.SERVICE)
-    deadline = time.monotonic() + 3  # for one that is just stopping
-    while not home.try_lock(file):
-        if time.monotonic() > deadline:
-            running = home.service_url(settings) or "it is starting"
-            raise Conflict(
-                "already_serving", f"A service runs on {settings.home} already ({running}). Use it, or set --home."
-            )
-        time.sleep(0.05)
-    file.truncate(0)
-    return file
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
-        )
-    except OSError as error:
-        raise Conflict("cannot_listen", f"Cannot listen on {host}:{port}: {error.strerror}. Set --port.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-def _url_of(listener: socket.socket) -> str:
-    host, port, *_ = listener.getsockname()
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def _in_background(function: Callable[[], None]) -> None:
-    threading.Thread(target=function, daemon=True).start()
-
-
-def _supervise(supervisor: Supervisor, store: Store, is_stopping: Callable[[], bool]) -> None:
-    while not is_stopping():
-        for worker in supervisor.replace_dead():
-            with contextlib.suppress(ThalwegError):  # then its lease runs out instead
-                tasks.release_worker(store, worker, died=True)
-        time.sleep(0.1)
-
-
-def _stop_when_alone(clients: IO[str]) -> None:
-    while not home.try_lock(clients):
-        time.sleep(0.1)
-    signal.raise_signal(signal.SIGTERM)
+        listen(host, port, supervisor, transient)

@@ -7,12 +7,11 @@ import sys
 import time
 from dataclasses import dataclass, field
 
-from thalweg.shared.logs import log
-from thalweg.shared.settings import Settings
-from thalweg.shared.store.database import new_id
+from thalweg.shared.ids import new_id
 
 _START_SECONDS = 120
 _STOP_SECONDS = 10
+_HEAD_START_SECONDS = 2
 
 
 @dataclass
@@ -26,37 +25,47 @@ class _Child:
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, count: int, quiet: bool) -> None:
-        self.settings, self.quiet = settings, quiet
-        self._children = [self._spawn() for _ in range(count)]
+    def __init__(self, count: int, transient: bool) -> None:
+        """A client waits for a `transient` service, so at first it starts only the one worker that is needed."""
+        self.count, self.transient = count, transient
+        self._children = [self._spawn() for _ in range(min(count, 1) if transient else count)]
+        self._all_at = time.monotonic() + _HEAD_START_SECONDS
 
     def _spawn(self) -> _Child:
         id = new_id("worker")
-        options = ["--home", str(self.settings.home), "--threads", str(self.settings.threads), "--supervised-as", id]
-        command = [sys.executable, "-P", "-m", "thalweg", "worker", *options, *["--quiet"] * self.quiet]
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, bufsize=0)
+        command = [sys.executable, "-P", "-m", "thalweg.service", "worker", id, *["quiet"] * self.transient]
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
         assert process.stdout is not None
         os.set_blocking(process.stdout.fileno(), False)
         return _Child(id, process)
 
-    def replace_dead(self) -> list[str]:
-        """Gives the ids of the workers that were replaced."""
-        dead = []
+    def let_work(self) -> None:
+        """A new worker imports what it needs, and then waits for a byte that says that the database is ready."""
+        for child in self._children:
+            if (go := child.process.stdin) and not go.closed:
+                with go, contextlib.suppress(BrokenPipeError):
+                    go.write(b".")
+
+    def replace_dead(self, silent_seconds: float) -> dict[str, int]:
+        """Gives the ids of the workers that were replaced, and how each ended."""
+        dead = {}
         for place, child in enumerate(self._children):
             assert child.process.stdout is not None
             if child.process.stdout.read(4096):
                 child.heard_at = time.monotonic()
-            patience = _START_SECONDS if child.heard_at is None else 3 * self.settings.lease_seconds
+            patience = _START_SECONDS if child.heard_at is None else silent_seconds
             if time.monotonic() > (child.heard_at or child.started_at) + patience:
                 child.process.kill()  # frozen, perhaps with the database locked
             if child.process.poll() is not None and time.monotonic() > child.started_at + 1:
-                log.warning("worker_died", worker=child.id, exit_status=child.process.returncode)
                 child.process.stdout.close()
-                dead.append(child.id)
+                dead[child.id] = child.process.returncode
                 self._children[place] = self._spawn()
+        while len(self._children) < self.count and time.monotonic() > self._all_at:
+            self._children.append(self._spawn())
+        self.let_work()
         return dead
 
-    def stop(self) -> None:
+    def close(self) -> None:
         for child in self._children:
             child.process.terminate()
         for child in self._children:

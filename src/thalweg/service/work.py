@@ -1,27 +1,23 @@
-"""`thalweg worker`."""
+"""`thalweg worker`, and the workers of `thalweg serve`."""
 
 import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 
-from thalweg.service.opening import open_store
+from thalweg.service import process
 from thalweg.shared.errors import Unavailable
-from thalweg.shared.logs import configure_logs, log
-from thalweg.shared.settings import Settings
-from thalweg.shared.store.database import new_id
-from thalweg.shared.store.stores import Store
-from thalweg.worker.main import run_worker
+from thalweg.shared.ids import new_id
 
 
-def work(settings: Settings, supervised_as: str | None, quiet: bool) -> None:
-    configure_logs(quiet)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # as a container's first process, it would be ignored
-    store, alive = open_store(settings), settings.in_home("worker.alive")
-    if not supervised_as:
-        _migrate_patiently(store)
-        run_worker(store, new_id("worker"), alive.touch)
-        return
+def work(**settings: object) -> None:
+    process.prepare(**settings)
+    _run(new_id("worker"), quiet=False, tell_supervisor=None)
+
+
+def work_supervised(id: str, quiet: bool) -> None:
+    process.prepare()
     supervisor = os.dup(sys.stdout.fileno())
     with open(os.devnull, "w") as nowhere:  # noqa: PTH123
         os.dup2(nowhere.fileno(), sys.stdout.fileno())
@@ -32,14 +28,33 @@ def work(settings: Settings, supervised_as: str | None, quiet: bool) -> None:
         except BrokenPipeError:  # it was killed, and leaves no orphans
             os.kill(os.getpid(), signal.SIGTERM)
 
-    run_worker(store, supervised_as, tell_supervisor)
+    _run(id, quiet, tell_supervisor)
 
 
-def _migrate_patiently(store: Store) -> None:
-    while True:
+def _run(id: str, quiet: bool, tell_supervisor: Callable[[], None] | None) -> None:
+    process.keep_kernels_outside_the_package()
+    from thalweg.shared.logs import configure_logs, log
+    from thalweg.shared.settings import Settings
+    from thalweg.shared.store.stores import Store
+    from thalweg.worker.main import run_worker
+
+    if tell_supervisor and not sys.stdin.read(1):  # the supervisor gave up before its database was ready
+        return
+    configure_logs(quiet)
+    store = Store(Settings.load())
+    while not tell_supervisor:
         try:
             store.database.migrate()
-            return
+            break
         except Unavailable as error:
             log.warning("outage", cause=repr(error.__cause__))
             time.sleep(1)
+    run_worker(store, id, tell_supervisor or store.settings.in_home("worker.alive").touch, on_ready=process.settle)
+
+
+def compile_kernels() -> None:
+    process.keep_kernels_outside_the_package()
+    import thalweg.worker.slot  # noqa: F401 (it imports every kernel)
+    from thalweg.shared.learn.compiling import compile_all
+
+    compile_all()

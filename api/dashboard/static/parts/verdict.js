@@ -17,7 +17,7 @@ export function progressBar(job) {
 export function statusOf(job) {
   if (job.error?.code === "diverged") return badge("failed", "diverged");
   if (job.warnings.some(({ code }) => code === "not_converged")) return badge("warning", "stopped short");
-  return badge(job.status);
+  return job.compiling ? badge("running", "compiling") : badge(job.status);
 }
 
 const ENDINGS = {
@@ -31,6 +31,7 @@ export function verdictOf(job) {
   if (job.error) return notice("failed", inWords(job.error.code), job.error.message);
   if (job.status === "queued") return notice("queued", "Waiting", "It starts once its data is read and a worker is free.");
   if (job.status === "cancelled") return notice("cancelled", `Cancelled after ${steps}`, "Resume goes on from there.");
+  if (job.compiling) return notice("queued", "Compiling kernels", "This happens once after an install, and takes some seconds.");
   if (job.status === "running") return progressBar(job);
   const ending = ENDINGS[job.stop_reason];
   if (ending) return notice("succeeded", `${ending[0]} after ${steps}`, ending[1]);

@@ -1,0 +1,53 @@
+"""What every process of the service does first, before it imports anything large."""
+
+import contextlib
+import gc
+import os
+import signal
+import sys
+from pathlib import Path
+
+from thalweg.shared import home
+
+
+class _Unwanted:
+    """Hides modules that libraries import if they can, and that only slow our start.
+
+    Arrow, for one, imports pandas to ask of each list whether it is a Series.
+    """
+
+    names = {"pandas", "cffi", "yaml"}
+
+    @classmethod
+    def find_spec(cls, name: str, *_: object) -> None:
+        if name in cls.names:
+            raise ModuleNotFoundError(name)
+
+
+def hide(name: str) -> None:
+    _Unwanted.names.add(name)
+
+
+def prepare(**settings: object) -> None:
+    """`settings` go into the environment, where this process and its children find them."""
+    gc.disable()  # until `settle`: importing makes much, and little of it is garbage
+    os.umask(0o077)  # all that it writes is private, even in a home folder that was there before
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # as a container's first process, it would be ignored
+    sys.meta_path.insert(0, _Unwanted)
+    os.environ.update({f"THALWEG_{name.upper()}": str(value) for name, value in settings.items() if value is not None})
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:
+        del os.environ[name]  # another program's, and Celery would put them before our settings
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # so that it starts no threads, which would only spin
+
+
+def settle() -> None:
+    gc.freeze()
+    gc.enable()
+
+
+def keep_kernels_outside_the_package() -> None:
+    """Its folder may be read-only. numba reads the variable when it is imported."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "thalweg")  # noqa: PTH111
+    with contextlib.suppress(OSError):
+        cache.mkdir(parents=True, exist_ok=True)
+    os.environ.setdefault("NUMBA_CACHE_DIR", str(cache if os.access(cache, os.W_OK) else home.folder() / "kernels"))
