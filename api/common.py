@@ -48,5 +48,5 @@ async def wait_for(
         waited = time.monotonic() - began
         if waited >= seconds or request.app.state.is_stopping() or await request.is_disconnected():
             break
-        await asyncio.sleep(min(0.004 + waited / 16, 0.2, seconds - waited))
+        await asyncio.sleep(min(0.004 + waited / 32, 0.2, seconds - waited))
     return reply

@@ -1,18 +1,16 @@
 """The cluster on one machine: faults, scaling, memory and load."""
 
-import contextlib
 import os
 import signal
 import statistics
-import threading
 import time
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import redis
 
 from benchmarks import data
-from benchmarks.timing import median_seconds, timed
+from benchmarks.timing import anonymous_mib, figure, median_seconds, peaks, ratio, timed
 from tests import chaos as faults
 from tests.deployments import S3, Cluster, PostgreSQL, Service, until
 from tests.load import run_load
@@ -28,8 +26,11 @@ def chaos(folder):
     with PostgreSQL() as postgresql, S3(folder) as s3, Cluster(folder, postgresql, s3, **faults.SETTINGS) as cluster:
         run = faults.Chaos(cluster, seed=2)
         seconds, jobs = timed(lambda: run.run(least_faults=200, least_jobs=100))
-    print(f"{jobs} jobs ended as if undisturbed through {run.faults.total()} faults in {seconds:.0f} s")
-    print(dict(run.faults))
+    yield {"Jobs that ended as if undisturbed": jobs, "Faults": run.faults.total(), "Seconds": figure(seconds)}
+
+
+def _most(what, seconds, goal):
+    return {"What": what, "Most seconds": figure(max(seconds)), "Goal": goal}
 
 
 def recovery(folder):
@@ -53,16 +54,17 @@ def recovery(folder):
             return longest
 
         for role, how, goal in [("fit", signal.SIGKILL, 15), ("assist", signal.SIGKILL, 3), ("fit", signal.SIGTERM, 3)]:
+            name = "lead" if role == "fit" else "helper"
             pauses = [longest_pause(role, how) for _ in range(3)]
-            print(f"{how.name} to a worker in {role}: new steps after at most {max(pauses):.2f} s (goal {goal} s)")
+            yield _most(f"New steps after {how.name} to a {name}", pauses, goal)
         short = mixed(1000).to_dict("list")
         waits = [(time.sleep(1), timed(lambda: client.submit(short, **AMOUNT).result())[0])[1] for _ in range(5)]
-        print(f"A short job behind a long one on every worker: done after at most {max(waits):.2f} s")
+        yield _most("A short job behind a long one on every worker", waits, "")
         cancels = []
         for _ in range(5):
             cancels.append(timed(lambda: job.cancel().wait())[0])
             await_step(job.resume(), job.progress.step + 50)
-        print(f"Cancel: at most {max(cancels):.2f} s (goal 1 s)")
+        yield _most("Cancel", cancels, 1)
 
 
 def scaling(folder):
@@ -94,11 +96,14 @@ def scaling(folder):
             threaded.popen.wait()
             one, two = statistics.median(alone), statistics.median(together)
             a_round = 1000 / job["stop"]["max_steps"]
-            print(
-                f"{name}: one worker {one:.1f} s, two {two:.1f} s: {one / two:.2f}x (goal 1.7x); "
-                f"a round {one * a_round:.1f} ms and {two * a_round:.1f} ms; "
-                f"one worker of two threads {one / by_threads:.2f}x"
-            )
+            yield {
+                "Model": name,
+                "One worker": figure(one),
+                "Two": figure(two),
+                "Ratio": ratio(one / two, 1.7),
+                "One of two threads": f"{one / by_threads:.2f}x",
+                "A round, ms": figure(one * a_round),
+            }
         with redis.Redis.from_url(cluster.redis.url) as server:
             for parameters in (101, 100_011):
                 vector = np.zeros(parameters)
@@ -113,26 +118,6 @@ def scaling(folder):
                 )
 
 
-@contextlib.contextmanager
-def peak_memory(processes):
-    """Each process's greatest anonymous memory, looked at 50 times a second."""
-    peaks, done = dict.fromkeys(processes, 0), threading.Event()
-
-    def watch():
-        while not done.wait(0.02):
-            for name, pid in processes.items():
-                status = Path(f"/proc/{pid}/status").read_text()
-                peaks[name] = max(peaks[name], int(status.partition("RssAnon:")[2].split()[0]) // 1024)
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        yield peaks
-    finally:
-        done.set()
-        watcher.join()
-
-
 def memory(folder):
     block = mixed(500_000, numbers=20, levels=1000).round(6).to_csv(index=False).encode()
     header, _, rows = block.partition(b"\n")
@@ -145,16 +130,17 @@ def memory(folder):
             with (folder / "large.csv").open("wb") as file:
                 file.writelines([header + b"\n", *[rows] * repeats])
                 os.fsync(file.fileno())
-            with peak_memory(processes) as peaks:
+            with peaks({name: partial(anonymous_mib, pid) for name, pid in processes.items()}) as most:
                 seconds, model = timed(lambda: cluster.client.submit(folder / "large.csv", **EVENT).result())
             times.append(seconds)
-            print(
-                f"{repeats * len(rows) / 1e9:.1f} GB, {model.rows:,} rows: {seconds:.1f} s; "
-                f"peak MiB {peaks} (goal 1 GB)",
-                flush=True,
-            )
+            yield {
+                "CSV": f"{repeats * len(rows) / 1e9:.1f} GB",
+                "Rows": f"{model.rows:,}",
+                "Seconds": figure(seconds),
+                "Growth": f"{seconds / times[0]:.1f}x",
+                **{f"{name}, MiB": mib for name, mib in most.items()},
+            }
             cluster.client.delete_dataset(model.spec.dataset)
-    print(f"Ten times the rows take {times[1] / times[0]:.1f} times as long (goal 12)")
 
 
 def load(folder):
@@ -166,13 +152,20 @@ def load(folder):
             with start() as service:
                 service.add_workers(2 * (name == "cluster"))
                 done = run_load(service, jobs=500, submitters=20, pollers=50)
-                print(
-                    f"{name}: {done.jobs} of 500 jobs and {done.polls:,} polls in {done.seconds:.1f} s, with no error"
-                )
+                row = {
+                    "Deployment": name,
+                    "Jobs done": done.jobs,
+                    "Polls": f"{done.polls:,}",
+                    "Seconds": figure(done.seconds),
+                }
                 jobs = [
                     service.client.submit(mixed(100), **AMOUNT, **steps(count - 1)).wait() for count in (1000, 100_000)
                 ]
-                for call in ("history?after={recent}", "history?points=200", ""):
+                for what, call in {
+                    "New points": "history?after={recent}",
+                    "Overview": "history?points=200",
+                    "The job": "",
+                }.items():
                     paths = [
                         f"/v1/jobs/{job.id}/{call.format(recent=job.progress.step - 20)}".rstrip("/") for job in jobs
                     ]
@@ -182,7 +175,5 @@ def load(folder):
                         )
                         for path in paths
                     )
-                    print(
-                        f"  {call or 'the job':24} 1,000 points {few * 1000:.1f} ms, "
-                        f"100,000 points {many * 1000:.1f} ms: {many / few:.2f}x (goal 2x)"
-                    )
+                    row[what] = f"{many / few:.2f}x"
+                yield row

@@ -5,7 +5,7 @@ import statistics
 
 import sqlalchemy as sa
 
-from benchmarks.timing import timed
+from benchmarks.timing import figure, timed
 from tests.browsers import chromium
 from tests.deployments import Service
 from thalweg.shared.ids import new_id
@@ -55,4 +55,4 @@ def drawing(folder):
         for title, (route, drawn) in views.items():
             runs = [_seconds_to_draw(browser, f"{service.url}/#/{route}", drawn) for _ in range(TURNS)]
             cold, warm = map(statistics.median, zip(*runs, strict=True))
-            print(f"{title}: {cold:.2f} s on a first visit, {warm:.2f} s on a reload (medians of {TURNS})", flush=True)
+            yield {"View": title, "First visit": figure(cold), "Reload": figure(warm)}

@@ -1,239 +1,144 @@
-"""Linear models through HTTP on a running service, beside the fastest peer in memory."""
+"""Linear models, beside the fastest peer that reaches the same optimum."""
 
-import statistics
-from functools import partial
-
-import numpy as np
 import pandas as pd
-import polars as pl
 import scipy.sparse
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks import data, peers
-from benchmarks.peers import MOST_GAP, Problem, glum, scikit_learn, snap_ml
-from benchmarks.timing import side_by_side, timed
-from tests.deployments import Service
+from benchmarks.objective import Design, Objective, SparseDesign, described
+from benchmarks.timing import Contender, race
+from benchmarks.ways import warm_service
+from thalweg.client import tables
+from thalweg.shared.spec.losses import LOSSES
 
-# Peers are stopped as soon as they are within MOST_GAP, so Thalweg is asked for the same.
-STOP = {"tolerance": MOST_GAP}
-
-
-def quality_by(problem, names, scales=1.0, means=0.0):
-    """The peers' columns are standardised by `scales` and `means`."""
-
-    def quality(model, _):
-        named = model.coefficients
-        table = pd.DataFrame(named if problem.loss == "softmax" else {"": named})
-        weights = table.reindex(names, fill_value=0.0).to_numpy().T
-        gap = problem.gap(table.loc["(intercept)"].to_numpy() + (weights * means).sum(axis=1), weights * scales)
-        assert gap <= MOST_GAP, f"Thalweg's gap is {gap}"
-        return f"gap {gap:.0e}"
-
-    return quality
+FORMATS = {".csv": "CSV", ".parquet": "Parquet"}
 
 
-def with_shards_built(client, title, goal, rows, job, problem, forms, candidates, quality, turns=5):
-    best = peers.tune(problem, forms, candidates)
-    seconds, first = timed(lambda: client.submit(rows, **job, model=problem.model, stop=STOP).wait())
-    print(f"  Thalweg's first fit, with the upload and the encoding: {seconds:.2f} s")
-    job = job | {"dataset": first.spec.dataset, "target": first.spec.target, "model": problem.model, "stop": STOP}
-    side_by_side(
-        title,
-        goal,
-        lambda: client.submit(**job).result(),
-        lambda: best.make().fit(forms[best.form], problem.y),
-        quality,
-        turns,
-    )
-    return best
+class Match:
+    """An objective, with its optimum found and its peers tuned."""
+
+    def __init__(self, service, work, objective, rows, candidates=None):
+        service.forget_datasets()
+        self.service, self.work, self.objective, self.rows = service, work, objective, rows
+        self.dataset = objective.solve(service.client, rows)
+        self.peers = peers.tuned(objective, candidates or peers.candidates(objective))
+        self.quality = objective.judge(service.client)
+
+    def peer(self, name, run):
+        return Contender(name, run, lambda fitted: described(self.objective.gap(fitted.intercept_, fitted.coef_)))
+
+    def once_encoded(self, goal=2):
+        objective, best = self.objective, peers.fastest(self.objective, self.peers)
+        matrix, client = objective.design.matrix(best.form), self.service.client
+        ours = self.service.contender(lambda: client.submit(self.dataset, **objective.job()).result().id, self.quality)
+        return race(self.work, "shards", [ours], self.peer(best.name, lambda: best.fit(objective, matrix)), goal)
+
+    def from_the_file(self, goal=2, peer=None, turns=3):
+        objective, path = self.objective, self.rows
+        best = peers.fastest(objective, self.peers, with_encoding=True)
+
+        def theirs():
+            return best.fit(objective, Design.read(path, objective.design.categories).matrix(best.form))
+
+        self.service.forget_datasets()
+        ours = self.service.every_way("fit", path, objective.job(), quality=self.quality)
+        return race(self.work, FORMATS[path.suffix], ours, peer or self.peer(best.name, theirs), goal, turns)
 
 
-def small(folder):
-    with Service(folder) as service:
-        tables = [data.frame_of(*data.dense(1000, 10, seed)).to_dict(as_series=False) for seed in range(102)]
-        seconds = [timed(lambda rows=rows: service.client.submit(rows, target="y").result())[0] for rows in tables]
-    print(f"1,000 rows inline, submit to result: median {statistics.median(seconds):.3f} s (goal 0.1 s)\n")
+def match(service, work, frame, name, categories=(), loss="logistic", candidates=None, **penalty):
+    path = data.saved(frame, service.folder / name)
+    return Match(service, work, Objective(Design.read(path, categories), loss, **penalty), path, candidates)
 
 
-def dense(folder):
-    x, y = data.dense(2_000_000, 100)
-    problem = Problem(x, y, l2=1e-6)
-    problem.solve(scikit_learn(problem, "newton-cholesky", 1e-9))
-    forms = {
-        "float32": np.ascontiguousarray(x, np.float32),
-        "float32 by column": np.asfortranarray(x, np.float32),
-        "float64": x,
-    }
-    candidates = [(scikit_learn, "newton-cholesky", form) for form in forms] + [
-        (glum, "irls-ls", form) for form in forms
-    ]
-    candidates += [
-        (scikit_learn, "lbfgs", "float32"),
-        (snap_ml, "dual", "float32"),
-        (snap_ml, "primal", "float32 by column"),
-    ]
-    data.frame_of(x, y).write_parquet(folder / "dense.parquet", compression="uncompressed")
-    quality = quality_by(problem, [f"x{place}" for place in range(100)])
-    with Service(folder) as service:
-        with_shards_built(
-            service.client,
-            "Dense 2M x 100",
-            10,
-            folder / "dense.parquet",
-            {"target": "y"},
-            problem,
-            forms,
-            candidates,
-            quality,
+def categories_of(frame):
+    return [name for name in frame.columns if name.startswith("c")]
+
+
+def both(case, goal=2, turns=3):
+    encoded = case.once_encoded(goal)  # first, as the other deletes the shards
+    return case.from_the_file(turns=turns), encoded
+
+
+def _flights(service):
+    flights = match(service, "Flights, 3.3M rows", data.flights(10), "t.csv", data.FLIGHT_CATEGORIES, l2=1e-5)
+    best = peers.fastest(flights.objective, flights.peers)
+
+    def as_usually_written():
+        table, kind = pd.read_csv(flights.rows, engine="pyarrow"), f"float{best.form[-2:]}"
+        blocks = [
+            StandardScaler().fit_transform(table[data.FLIGHT_NUMBERS]),
+            OneHotEncoder(dtype=kind).fit_transform(table[data.FLIGHT_CATEGORIES]),
+        ]
+        return best.fit(flights.objective, scipy.sparse.hstack(blocks, "csr", kind))
+
+    yield from both(flights, 3)
+    flights.work += ", peer on pandas"
+    yield flights.from_the_file(5, flights.peer(best.name, as_usually_written))
+
+
+def headline(folder):
+    with warm_service(folder) as service:
+        yield from _flights(service)
+        yield from both(
+            match(service, "Dense, 2M x 100", data.frame_of(*data.dense(2_000_000, 100)), "t.parquet", l2=1e-6), 10
         )
+        pixels = data.frame_of(*data.fashion("train"))
+        yield from both(match(service, "Softmax on Fashion-MNIST", pixels, "t.parquet", loss="softmax", l2=1e-3), 3)
 
 
-def read_flights(path):
-    table = pl.read_csv(path, schema_overrides=dict.fromkeys(data.FLIGHT_CATEGORIES[2:], pl.Categorical))
-    numbers = table.select(data.FLIGHT_NUMBERS).to_numpy().astype(np.float64)
-    means, spreads = numbers.mean(axis=0), numbers.std(axis=0)
-    levels = {name: table[name].unique().sort() for name in data.FLIGHT_CATEGORIES}
-    codes = []
-    for name, known in levels.items():
-        physical = known.to_physical().to_numpy()
-        places = np.zeros(physical.max() + 1, np.int32)
-        places[physical] = np.arange(len(known))
-        codes.append(places[table[name].to_physical().to_numpy()])
-    return (numbers - means) / spreads, codes, levels, table["late"].to_numpy(), (means, spreads)
-
-
-def flights(folder):
-    path = folder / "flights.csv"
-    data.flights(times=10).write_csv(path)
-    numbers, codes, levels, y, (means, spreads) = read_flights(path)
-    encoders = {
-        "CSR float32": partial(peers.one_hot, dtype=np.float32),
-        "CSR float64": partial(peers.one_hot, dtype=np.float64),
-        "CSC float32": lambda numbers, codes: peers.one_hot(numbers, codes, np.float32).tocsc(),
-        "categorical": peers.split_matrix,
-    }
-    forms = {name: encode(numbers, codes) for name, encode in encoders.items()}
-    problem = Problem(forms["CSR float64"], y, l2=1e-5)
-    problem.solve(scikit_learn(problem, "newton-cg", 1e-8))
-    candidates = [
-        (snap_ml, "dual", "CSR float32"),
-        (snap_ml, "primal", "CSC float32"),
-        (glum, "irls-ls", "categorical"),
-    ]
-    candidates += [(scikit_learn, solver, "CSR float64") for solver in ("newton-cg", "lbfgs", "newton-cholesky")]
-    names = [*data.FLIGHT_NUMBERS, *(f"{name}={level}" for name, known in levels.items() for level in known)]
-    rest = len(names) - len(means)
-    quality = quality_by(problem, names, np.append(spreads, np.ones(rest)), np.append(means, np.zeros(rest)))
-    job = {"target": "late", "categorical": ["month", "hour"]}
-    with Service(folder) as service:
-        best = with_shards_built(service.client, "Flights 3.3M", 3, path, job, problem, forms, candidates, quality)
-
-        def as_usually_written():
-            table, kind = pd.read_csv(path, engine="pyarrow"), forms[best.form].dtype
-            blocks = [
-                StandardScaler().fit_transform(table[data.FLIGHT_NUMBERS]),
-                OneHotEncoder(dtype=kind).fit_transform(table[data.FLIGHT_CATEGORIES]),
-            ]
-            return best.make().fit(scipy.sparse.hstack(blocks, "csr", kind), table["late"].to_numpy())
-
-        def tuned_by_hand():
-            numbers, codes, _, y, _ = read_flights(path)
-            return best.make().fit(encoders[best.form](numbers, codes), y)
-
-        for name, peer in [
-            ("pandas and scikit-learn's encoders", as_usually_written),
-            ("Polars and its own CSR", tuned_by_hand),
-        ]:
-            ours = partial(service.client.fit, path, **job, model=problem.model, stop=STOP, progress=False)
-            side_by_side(f"Flights 3.3M from the CSV file, peer on {name}", 5, ours, peer, quality)
-
-
-def _sparse_logistic(folder, title, goal, x, y, l2):
-    problem = Problem(x.astype(np.float64), y, l2)
-    problem.solve(scikit_learn(problem, "newton-cg", 1e-9))
-    forms = {"CSR float32": x, "CSC float32": x.tocsc(), "CSR float64": problem.x}
-    candidates = [(snap_ml, "dual", "CSR float32"), (snap_ml, "primal", "CSC float32")]
-    candidates += [
-        (scikit_learn, solver, "CSR float64") for solver in ("newton-cg", "lbfgs", "liblinear dual", "liblinear")
-    ]
-    with Service(folder) as service:
-        quality = quality_by(problem, list(map(str, range(x.shape[1]))))
-        with_shards_built(service.client, title, goal, x, {"target": y}, problem, forms, candidates, quality, turns=3)
-
-
-def sparse(folder):
-    _sparse_logistic(folder, "Sparse 1M x 500k", 4, *data.sparse(), l2=1e-5)
-
-
-def text(folder):
+def wide(folder):
     reviews = data.reviews()
-    x = CountVectorizer(binary=True, dtype=np.float32).fit_transform(reviews["text"])
-    _sparse_logistic(
-        folder, f"Movie reviews, {x.shape[0]:,} x {x.shape[1]:,}", 2, x, reviews["label"].to_numpy(), l2=1e-4
-    )
-
-
-def glms(folder):
-    x, codes, targets = data.policies()
-    categories = {f"c{place}": column for place, column in enumerate(codes)}
-    forms = {
-        name: peers.split_matrix(x, codes, kind) for name, kind in [("float64", np.float64), ("float32", np.float32)]
-    }
-    matrix = peers.one_hot(x, codes, np.float64)
-    names = [
-        *(f"x{place}" for place in range(10)),
-        *(f"{name}={level}" for name, column in categories.items() for level in range(column.max() + 1)),
+    words = CountVectorizer(binary=True, dtype="float32").fit_transform(reviews["text"])
+    cases = [
+        ("Sparse, 1M x 500k", *data.sparse(), 1e-5, 4),
+        ("Movie reviews, 34k x 76k", words, reviews["label"].to_numpy(), 1e-4, 2),
     ]
+    with warm_service(folder) as service:
+        for work, x, y, l2, goal in cases:
+            rows = tables.with_column(tables.as_arrow(x), "y", y)
+            yield Match(service, work, Objective(SparseDesign(x, y), "logistic", l2), rows).once_encoded(goal)
+
+
+def losses(folder):
+    """At the largest size, only the peers that were near the best at the size before."""
+    cases = {loss: {"loss": loss} for loss in LOSSES} | {"elastic net": {"loss": "squared", "l1": 1e-4}}
+    with warm_service(folder) as service:
+        for name, penalty in cases.items():
+            shortlist = None
+            for size, rows in data.SIZES.items():
+                frame = data.mixed(rows, penalty["loss"], levels=(3, 12, 40))
+                case = match(
+                    service,
+                    f"{name}, {size}",
+                    frame,
+                    "t.csv",
+                    categories_of(frame),
+                    candidates=shortlist,
+                    l2=1e-4,
+                    **penalty,
+                )
+                goal = 3 if name in ("poisson", "tweedie", "elastic net") else 2
+                yield from both(case, goal, turns=2) if rows > 10**6 else [case.from_the_file(None)]
+                best = peers.fastest(case.objective, case.peers)
+                rivals = [
+                    peer
+                    for peer in case.peers
+                    if peer.seconds < min(1.5 * best.seconds, 2) and peer.gap < 10 * best.gap + 1e-4
+                ]
+                shortlist = [peers.loosened(peer) for peer in rivals or [best]] if rows == 100_000 else None
+
+
+def untuned(folder):
     cases = {
-        "count": {"loss": "poisson", "l2": 1e-5},
-        "cost": {"loss": "tweedie", "l2": 1e-5},
-        "amount": {"loss": "squared", "l2": 1e-4, "l1": 1e-4},
+        "Rare positives, 3M x 20": (data.rare_positives, {"l2": 1e-7}),
+        "Heavy tails, 3M x 20": (data.heavy_tails, {"l2": 1e-7}),
+        "Near-collinear, 2M x 40": (data.near_collinear, {"l2": 1e-9}),
+        "2,000 columns, 100k rows": (data.many_columns, {"l2": 1e-4}),
+        "100,000 levels, 3M rows": (data.many_levels, {"l2": 1e-6}),
+        "100 classes, 300k x 50": (data.many_classes, {"l2": 1e-5, "loss": "softmax"}),
     }
-    with Service(folder) as service:
-        for target, objective in cases.items():
-            problem, solver = (
-                Problem(matrix, targets[target], **objective),
-                "irls-cd" if "l1" in objective else "irls-ls",
-            )
-            problem.solve(glum(problem, solver, 1e-8), forms["float64"])
-            rows, job = (
-                data.frame_of(x, problem.y).with_columns(**categories),
-                {"target": "y", "categorical": list(categories)},
-            )
-            candidates = [(glum, solver, form) for form in forms]
-            with_shards_built(
-                service.client,
-                f"2M mixed rows, {objective}",
-                3,
-                rows,
-                job,
-                problem,
-                forms,
-                candidates,
-                quality_by(problem, names),
-                turns=3,
-            )
-
-
-def softmax(folder):
-    pixels, y = data.fashion("train")
-    means, spreads = pixels.mean(axis=0), pixels.std(axis=0)
-    problem = Problem((pixels - means) / spreads, y, l2=1e-3, loss="softmax")
-    forms = {"float32": problem.x.astype(np.float32)}
-    problem.solve(scikit_learn(problem, "newton-cg", 3e-6), forms["float32"])
-    candidates = [(scikit_learn, solver, "float32") for solver in ("newton-cg", "lbfgs")]
-    quality = quality_by(problem, [f"x{place}" for place in range(784)], spreads, means)
-    with Service(folder) as service:
-        with_shards_built(
-            service.client,
-            "Softmax on Fashion-MNIST",
-            3,
-            pixels,
-            {"target": y},
-            problem,
-            forms,
-            candidates,
-            quality,
-            turns=1,
-        )
+    with warm_service(folder) as service:
+        for work, (make, objective) in cases.items():
+            categories = ["c0", "c1"] * (make is data.many_levels)
+            yield from both(match(service, work, make(), "t.parquet", categories, **objective), turns=2)

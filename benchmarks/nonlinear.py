@@ -1,31 +1,31 @@
-"""A network and t-SNE on Fashion-MNIST."""
+"""Networks and t-SNE."""
 
 import importlib.util
-import itertools
-import warnings
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import openTSNE
-import pandas as pd
+import polars as pl
 import scipy.spatial
 from sklearn.decomposition import PCA
 from sklearn.neural_network import MLPClassifier
 
 from benchmarks import data
+from benchmarks.objective import Design
 from benchmarks.peers import CORES
-from benchmarks.timing import side_by_side, timed
-from tests.deployments import Service
+from benchmarks.timing import Contender, race, timed
+from benchmarks.ways import warm_service
 
 _ACCURACY = 0.88
-_SETTINGS = [(64, 2e-3), (128, 3e-3), (256, 5e-3), (512, 8e-3)]  # batch size and learning rate
+_SETTINGS = [(128, 3e-3), (256, 5e-3), (256, 8e-3), (512, 8e-3)]  # batch size and learning rate
 
 
 def by_scikit_learn(x, y, epochs, batch_size, rate):
     """With the same cosine decay as the others, an epoch at a time."""
-    network = MLPClassifier([100], batch_size=batch_size, learning_rate_init=rate / 2, random_state=0)
+    network = MLPClassifier([100], batch_size=min(batch_size, len(y)), learning_rate_init=rate / 2, random_state=0)
     for epoch in range(epochs):
-        network.partial_fit(x, y, classes=range(10))
+        network.partial_fit(x, y, classes=range(y.max() + 1))
         network._optimizer.learning_rate_init = rate / 2 * (1 + np.cos(np.pi * (epoch + 1.5) / (epochs + 1))) / 2
     return network.predict
 
@@ -34,8 +34,8 @@ def by_pytorch(x, y, epochs, batch_size, rate):
     import torch
 
     torch.manual_seed(0)
-    x, y = torch.from_numpy(x), torch.from_numpy(y.astype(np.int64))
-    network = torch.nn.Sequential(torch.nn.Linear(784, 100), torch.nn.ReLU(), torch.nn.Linear(100, 10))
+    layers = torch.nn.Linear(x.shape[1], 100), torch.nn.ReLU(), torch.nn.Linear(100, int(y.max()) + 1)
+    x, y, network = torch.from_numpy(x), torch.from_numpy(y.astype(np.int64)), torch.nn.Sequential(*layers)
     optimizer = torch.optim.Adam(network.parameters(), rate, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * -(-len(x) // batch_size))
     for _ in range(epochs):
@@ -47,63 +47,83 @@ def by_pytorch(x, y, epochs, batch_size, rate):
     return lambda rows: network(torch.from_numpy(rows)).argmax(1).numpy()
 
 
-def quickest(name, train, accuracy):
-    """Over the settings, the fewest epochs that reach the accuracy."""
+_TRAINERS = {"scikit-learn": by_scikit_learn} | ({"PyTorch": by_pytorch} if importlib.util.find_spec("torch") else {})
+
+
+def _job(epochs, batch_size, rate):
+    schedule = {"name": "cosine", "warmup": 50}
+    return {
+        "target": "y",
+        "model": {"type": "mlp", "loss": "softmax"},
+        "optimizer": {"name": "adam", "learning_rate": rate, "batch_size": batch_size, "schedule": schedule},
+        "stop": {"max_epochs": epochs},
+        "validation": {"fraction": 0},
+    }
+
+
+def _quickest(name, train, accuracy):
+    """Over the settings, the fewest epochs that reach the accuracy. Gives the time, the name and the settings."""
     found = []
     for batch_size, rate in _SETTINGS:
-        for epochs in itertools.count(2):
+        for epochs in range(2, 9):
             seconds, trained = timed(run := partial(train, epochs, batch_size, rate))
             if (reached := accuracy(trained)) >= _ACCURACY:
-                found.append((min(seconds, timed(run)[0]), run))
-            if reached >= _ACCURACY or epochs == 12:
+                found.append((min(seconds, timed(run)[0]), name, (epochs, batch_size, rate)))
                 break
         print(f"  {name}, batches of {batch_size}, {epochs} epochs: {seconds:.2f} s, {reached:.2%}", flush=True)
-    return min(found, key=lambda pair: pair[0])
+    return min(found)
 
 
-def network(folder):
-    warnings.simplefilter("ignore")
+def _fashion(service):
     (pixels, y), (test_pixels, test_y) = data.fashion("train"), data.fashion("t10k")
     x, test_x = (
         ((rows - pixels.mean(axis=0)) / pixels.std(axis=0)).astype(np.float32) for rows in (pixels, test_pixels)
     )
+    client = service.client
+    dataset, test = (client.upload(data.frame_of(*part)) for part in ((pixels, y), (test_pixels, test_y)))
 
     def their_accuracy(predict):
         return np.mean(predict(test_x) == test_y)
 
-    trainers = {"scikit-learn": by_scikit_learn} | (
-        {"PyTorch": by_pytorch} if importlib.util.find_spec("torch") else {}
+    def our_accuracy(model):
+        return client.evaluate(model, test)["accuracy"]
+
+    def train(*settings):
+        return client.submit(dataset, **_job(*settings)).result()
+
+    _, name, theirs = min(_quickest(name, partial(fit, x, y), their_accuracy) for name, fit in _TRAINERS.items())
+    ours = partial(train, *_quickest("Thalweg", train, our_accuracy)[2])
+    peer = Contender(name, partial(_TRAINERS[name], x, y, *theirs), lambda predict: f"{their_accuracy(predict):.1%}")
+    contender = service.contender(ours, lambda model: f"{our_accuracy(model):.1%}")
+    return race("Network to 88% on Fashion-MNIST", "shards", [contender], peer, turns=5)
+
+
+def _mixed(service, size, rows):
+    table = data.mixed(rows + 50_000, "softmax", levels=(3, 12, 40))
+    path, categories = data.saved(table.head(rows), service.folder / "t.csv"), ["c0", "c1", "c2"]
+    test, test_x = service.client.upload(table.tail(50_000)), Design(table, categories).matrix("rows 32")[rows:]
+    settings = {"1k": (20, 64, 3e-3), "100k": (3, 256, 5e-3), "3M": (1, 1024, 1e-2)}[size]
+
+    def theirs(name):
+        design = Design.read(path, categories)
+        return _TRAINERS[name](design.matrix("rows 32"), design.y, *settings)
+
+    name = min(_TRAINERS, key=lambda name: timed(partial(theirs, name))[0])
+    peer = Contender(
+        name, partial(theirs, name), lambda predict: f"{np.mean(predict(test_x) == table['y'][rows:].to_numpy()):.1%}"
     )
-    _, theirs = min(
-        (quickest(name, partial(train, x, y), their_accuracy) for name, train in trainers.items()),
-        key=lambda pair: pair[0],
+    job = _job(*settings) | {"categorical": categories}
+    ours = service.every_way(
+        "fit", path, job, quality=lambda id: f"{service.client.evaluate(id, test)['accuracy']:.1%}"
     )
-    with Service(folder) as service:
-        client = service.client
-        dataset, test = (client.upload(data.frame_of(*part)) for part in ((pixels, y), (test_pixels, test_y)))
-        job = {"target": "y", "model": {"type": "mlp", "loss": "softmax"}}
+    return race(f"Network on mixed rows, {size}", "CSV", ours, peer, 2 if rows > 10**6 else None)
 
-        def train(epochs, batch_size, rate):
-            optimizer = {
-                "name": "adam",
-                "learning_rate": rate,
-                "batch_size": batch_size,
-                "schedule": {"name": "cosine", "warmup": 50},
-            }
-            return client.submit(
-                dataset, **job, optimizer=optimizer, stop={"max_epochs": epochs}, validation={"fraction": 0}
-            ).result()
 
-        def our_accuracy(model):
-            return client.evaluate(model, test)["accuracy"]
-
-        _, ours = quickest("Thalweg", train, our_accuracy)
-        title = f"100 hidden units to {_ACCURACY:.0%}, beside {' and '.join(trainers)}"
-        side_by_side(
-            title, 2, ours, theirs, lambda mine, peer: f"{our_accuracy(mine):.2%} and {their_accuracy(peer):.2%}"
-        )
-        seconds, model = timed(lambda: client.submit(dataset, **job).result())
-        print(f"With no settings, encoding included: {our_accuracy(model):.2%} in {seconds:.1f} s\n")
+def networks(folder):
+    with warm_service(folder) as service:
+        yield _fashion(service)
+        for size, rows in data.SIZES.items():
+            yield _mixed(service, size, rows)
 
 
 def trustworthiness(x, positions, neighbours=10, sample=2000):
@@ -124,35 +144,34 @@ def divergence(p, positions):
     return p.data @ np.log(np.maximum(p.data, 1e-300) * spread * (total - len(positions)))
 
 
-def _tsne(folder, count, methods):
+def _tsne(service, count, methods):
     pixels = np.vstack([data.fashion(part)[0] for part in ("train", "t10k")])[:count]
-    x = pixels.astype(np.float32)
+    path = data.saved(pl.DataFrame(pixels), service.folder / "t.parquet")
+    x, client = pixels.astype(np.float32), service.client
 
     def theirs(method):
-        return openTSNE.TSNE(n_jobs=CORES, random_state=0, negative_gradient_method=method).fit(
-            PCA(50, random_state=0).fit_transform(x)
-        )
+        axes = PCA(50, random_state=0).fit_transform(pl.read_parquet(path).to_numpy().astype(np.float32))
+        return openTSNE.TSNE(n_jobs=CORES, random_state=0, negative_gradient_method=method).fit(axes)
+
+    def quality(places):
+        return f"{divergence(peer.result.affinities.P, places):.3f}, {trustworthiness(x, places):.3f}"
 
     method = methods[0] if len(methods) == 1 else min(methods, key=lambda method: timed(partial(theirs, method))[0])
-    with Service(folder) as service:
-        spec = {"model": {"type": "tsne", "standardize": False}}
+    peer, maps = Contender("openTSNE", partial(theirs, method), lambda places: quality(np.array(places))), {}
 
-        def quality(job, peer):
-            service.client.download(job.map, folder / "map.parquet")
-            maps = pd.read_parquet(folder / "map.parquet").to_numpy(), np.array(peer)
-            # Both by the peer's own affinities.
-            scores = [
-                f"{divergence(peer.affinities.P, places):.4f}, {trustworthiness(x, places):.4f}" for places in maps
-            ]
-            return f"KL and trustworthiness {scores[0]} against {scores[1]}"
+    def keep_the_map(model):
+        client.download(client.job(client.model(model).job).map, service.folder / "map.parquet")
+        maps[model] = pl.read_parquet(service.folder / "map.parquet").to_numpy()
+        service.forget_datasets()
 
-        service.client.submit(pixels[:2000], **spec).result()
-        title = f"t-SNE of {count:,} images, upload included, beside openTSNE ({method})"
-        side_by_side(
-            title, 2, lambda: service.client.submit(pixels, **spec).wait(), partial(theirs, method), quality, turns=1
-        )
+    ours = service.every_way(
+        "fit", path, {"model": {"type": "tsne", "standardize": False}}, quality=lambda model: quality(maps[model])
+    )
+    ours = [replace(way, after=keep_the_map) for way in ours if count < 10_000 or way.name == "Client"]
+    return race(f"t-SNE of {count:,} images", "Parquet", ours, peer, 2 if count > 1000 else None)
 
 
 def tsne(folder):
-    _tsne(folder / "few", 5000, ["bh", "fft"])
-    _tsne(folder / "all", 70_000, ["fft"])
+    with warm_service(folder) as service:
+        for count, methods in [(1000, ["bh"]), (5000, ["bh", "fft"]), (70_000, ["fft"])]:
+            yield _tsne(service, count, methods)

@@ -1,131 +1,183 @@
 """Linear models by other libraries, each at its fastest setting that reaches the optimum."""
 
+import contextlib
 import os
-import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+import signal
+from dataclasses import dataclass, replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
-import scipy.sparse
-import scipy.special
-import tabmat
+import snapml
+import statsmodels.api
 from glum import GeneralizedLinearRegressor
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import mean_tweedie_deviance
-from snapml import LogisticRegression as SnapLogisticRegression
+from sklearn import linear_model, svm
 
 from benchmarks.timing import timed
 
-MOST_GAP = 1e-5
 CORES = len(os.sched_getaffinity(0))
-_TOLERANCES = [10 ** (-k / 2) for k in range(2, 17)]
-_MEAN_LOSSES = {
-    "logistic": lambda y, margin: np.logaddexp(0, np.where(y, -margin, margin)).mean(),
-    "softmax": lambda y, margin: -scipy.special.log_softmax(margin, axis=1)[np.arange(len(y)), y].mean(),
-    "squared": lambda y, margin: np.mean((y - margin) ** 2) / 2,
-    "poisson": lambda y, margin: mean_tweedie_deviance(y, np.exp(margin), power=1) / 2,
-    "tweedie": lambda y, margin: mean_tweedie_deviance(y, np.exp(margin), power=1.5) / 2,
-}
+_MOST_SECONDS = 12  # of a try, after which a peer that is still short of the optimum is taken as it is
 
 
-@dataclass
-class Problem:
-    """mean loss + l2 / 2 * |w|^2 + l1 * |w|"""
+def _scikit_learn(objective, solver, tolerance):
+    loss, l2, rows = objective.loss, objective.l2, len(objective.design.y)
+    limits, cost = {"tol": tolerance, "max_iter": 3000}, 1 / (l2 * rows)
+    # LIBLINEAR penalises the intercept, unless that is scaled up.
+    liblinear = {"dual": solver.endswith("dual"), "intercept_scaling": 3, "random_state": 0}
+    if solver == "sgd":  # a tighter tolerance is more epochs
+        settings = {"alpha": l2, "average": rows, "tol": None, "max_iter": int(0.3 / tolerance**0.5), "random_state": 0}
+        if loss == "hinge":
+            return linear_model.SGDClassifier("hinge", learning_rate="invscaling", eta0=0.05, **settings)
+        return linear_model.SGDRegressor(
+            loss.replace("absolute", "epsilon_insensitive"), epsilon=loss == "huber", **settings
+        )
+    if objective.l1:
+        return linear_model.ElasticNet(objective.l1 + l2, l1_ratio=objective.l1 / (objective.l1 + l2), **limits)
+    if loss == "squared":
+        return linear_model.Ridge(l2 * rows, solver=solver, **limits)
+    if loss == "absolute":
+        return svm.LinearSVR(C=cost, **limits, **liblinear)
+    if loss.endswith("hinge"):
+        return svm.LinearSVC(loss=loss, C=cost, **limits, **liblinear)
+    if loss in ("logistic", "softmax"):
+        how = liblinear | {"solver": "liblinear"} if solver.startswith("liblinear") else {"solver": solver}
+        return linear_model.LogisticRegression(C=cost, **limits, **how)
+    power = {"poisson": 1, "tweedie": 1.5, "gamma": 2}[loss]
+    return linear_model.TweedieRegressor(power=power, link="log", alpha=l2, solver=solver, **limits)
 
-    x: object
-    y: np.ndarray
-    l2: float
-    loss: str = "logistic"
-    l1: float = 0.0
-    optimum: float | None = None
+
+def _glum(objective, solver, tolerance):
+    family = {"logistic": "binomial", "squared": "normal", "tweedie": "tweedie (1.5)"}.get(
+        objective.loss, objective.loss
+    )
+    penalty = {"alpha": objective.l1 + objective.l2, "l1_ratio": objective.l1 / (objective.l1 + objective.l2)}
+    return GeneralizedLinearRegressor(family=family, solver=solver, gradient_tol=tolerance, max_iter=200, **penalty)
+
+
+def _snap_ml(objective, solver, tolerance):
+    settings = {"fit_intercept": True, "n_jobs": CORES, "max_iter": 300, "random_state": 0, "tol": tolerance}
+    settings["regularizer"] = objective.l2 * len(objective.design.y)
+    if objective.loss == "logistic":
+        return snapml.LogisticRegression(dual=solver == "dual", **settings)
+    return snapml.SupportVectorMachine(loss=objective.loss, **settings)
+
+
+def _statsmodels(objective, solver, tolerance):
+    """It has no penalty, and at ours that matters little."""
+
+    def fit(x, y):
+        model = statsmodels.api.QuantReg(y, np.column_stack([np.ones(len(y)), x]))
+        found = model.fit(0.9 if objective.loss == "quantile" else 0.5, p_tol=tolerance, max_iter=100).params
+        return SimpleNamespace(intercept_=found[0], coef_=found[1:])
+
+    return SimpleNamespace(fit=fit)
+
+
+_LIBRARIES = {"scikit-learn": _scikit_learn, "glum": _glum, "Snap ML": _snap_ml, "statsmodels": _statsmodels}
+
+
+@dataclass(frozen=True)
+class Peer:
+    library: str
+    solver: str
+    form: str  # of its matrix
+    tolerance: float = 1e-1
+    seconds: float = np.inf
+    encoding_seconds: float = 0.0
+    gap: float = np.inf
 
     @property
-    def model(self):
-        return {"loss": self.loss, "l2": self.l2, "l1": self.l1}
+    def name(self):
+        return "LIBLINEAR" if self.solver.startswith("liblinear") else self.library
 
-    def value(self, intercept, weights):
-        weights = np.squeeze(np.asarray(weights, np.float64)).T
-        penalty = self.l2 / 2 * np.square(weights).sum() + self.l1 * np.abs(weights).sum()
-        return _MEAN_LOSSES[self.loss](self.y, self.x @ weights + np.squeeze(intercept)) + penalty
+    def estimator(self, objective):
+        return _LIBRARIES[self.library](objective, self.solver, self.tolerance)
 
-    def solve(self, estimator, x=None):
-        """Set the optimum, from a peer at a very tight tolerance."""
-        estimator.fit(self.x if x is None else x, self.y)
-        self.optimum = self.value(estimator.intercept_, estimator.coef_)
-
-    def gap(self, intercept, weights):
-        return self.value(intercept, weights) / self.optimum - 1
+    def fit(self, objective, matrix):
+        return self.estimator(objective).fit(matrix, objective.design.y)
 
 
-def scikit_learn(problem, solver, tolerance):
-    settings = {"solver": solver, "tol": tolerance, "max_iter": 5000}
-    if solver.startswith("liblinear"):  # it penalises the intercept, unless that is scaled up
-        settings |= {"solver": "liblinear", "dual": solver.endswith("dual"), "intercept_scaling": 3, "random_state": 0}
-    return LogisticRegression(C=1 / (problem.l2 * len(problem.y)), **settings)
+def _of(library, forms, *solvers):
+    return [Peer(library, solver, form) for solver in solvers for form in forms.split(", ")]
 
 
-def glum(problem, solver, tolerance):
-    family = {"logistic": "binomial", "squared": "normal", "tweedie": "tweedie (1.5)"}.get(problem.loss, problem.loss)
-    penalty = {"alpha": problem.l1 + problem.l2, "l1_ratio": problem.l1 / (problem.l1 + problem.l2)}
-    return GeneralizedLinearRegressor(family=family, solver=solver, gradient_tol=tolerance, max_iter=1000, **penalty)
+def candidates(objective):
+    """Those that are usually fastest come first, so that the others are given up sooner."""
+    loss, width = objective.loss, len(objective.design.names)
+    is_sparse, is_mixed = not hasattr(objective.design, "frame"), bool(objective.design.categories)
+    usual = "CSR 64" if is_sparse or is_mixed else "rows 32, columns 64"
+    glum = _of("glum", "tabmat 32, tabmat 64" if is_mixed else "columns 32", "irls-cd" if objective.l1 else "irls-ls")
+    glum *= width < (5000 if is_mixed else 1000)
+    newton = _of("scikit-learn", usual, *["newton-cholesky"] * (width < 5000))
+    snap = _of("Snap ML", "CSR 32", "dual") * (
+        usual == "CSR 64"
+    )  # on dense tables it is far behind, and cannot be stopped
+    first = usual.split(", ")[0]
+    if objective.l1:
+        return glum + _of("scikit-learn", "CSC 64", "cd")
+    if loss == "logistic":
+        others = _of("scikit-learn", first, "newton-cg", "lbfgs", *["liblinear dual", "liblinear"] * is_sparse)
+        return (snap + others + glum + newton) if width > 1000 else (newton + glum + others + snap)
+    return {
+        "squared": glum + _of("scikit-learn", first, "sparse_cg", "lsqr"),
+        "absolute": _of("scikit-learn", first, "sgd", "liblinear dual") + _of("statsmodels", "rows 64", "irls"),
+        "huber": _of("scikit-learn", first, "sgd"),
+        "quantile": _of("statsmodels", "rows 64", "irls"),
+        "softmax": _of("scikit-learn", first, "newton-cg", "lbfgs") + newton * (width < 100 and is_mixed),
+        "hinge": snap + _of("scikit-learn", first, "sgd", "liblinear dual"),
+        "squared_hinge": snap + _of("scikit-learn", first, "liblinear", "liblinear dual"),
+    }.get(loss) or glum + newton + _of("scikit-learn", first, "lbfgs")
 
 
-def snap_ml(problem, solver, tolerance):
-    settings = {"fit_intercept": True, "n_jobs": CORES, "max_iter": 300, "random_state": 0, "tol": tolerance}
-    return SnapLogisticRegression(regularizer=problem.l2 * len(problem.y), dual=solver == "dual", **settings)
+@contextlib.contextmanager
+def _at_most(seconds):
+    """A solver that never returns to Python runs to its end."""
+
+    def give_up(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-@dataclass
-class Contender:
-    make: Callable  # gives a fresh estimator
-    form: str
-    seconds: float
-    gap: float
+def _tuned(objective, peer, best_seconds):
+    encoding_seconds, matrix = timed(partial(objective.design.matrix, peer.form))
+    trial, most_seconds = peer, min(best_seconds, _MOST_SECONDS)
+    # float32 is too coarse for some.
+    with contextlib.suppress(TimeoutError, np.linalg.LinAlgError, ValueError):
+        while trial.tolerance > 5e-10:
+            with _at_most(1.5 * best_seconds + 0.1 if best_seconds < np.inf else 0):
+                seconds, fitted = timed(partial(trial.fit, objective, matrix))
+            gap = objective.gap(fitted.intercept_, fitted.coef_)
+            peer = replace(trial, seconds=seconds, encoding_seconds=encoding_seconds, gap=gap)
+            if gap <= objective.most_gap or seconds > most_seconds:
+                break
+            trial = replace(trial, tolerance=trial.tolerance / (10 if gap > 100 * objective.most_gap else 10**0.5))
+    return peer
 
 
-def tune(problem, forms, candidates):
-    """The fastest of each (library, solver, name of a form of x), at its loosest tolerance that is close enough.
-
-    A candidate is given up once it is short of the optimum and already slower than the best so far.
-    """
-    warnings.simplefilter("ignore")
+def tuned(objective, peers):
+    """Each at its loosest tolerance that is near enough, or given up once it is slower than the best so far."""
     found = []
-    for library, solver, form in candidates:
-        best = min((other.seconds for other in found if other.gap <= MOST_GAP), default=120)
-        for tolerance in _TOLERANCES:
-            make = partial(library, problem, solver, tolerance)
-            try:
-                seconds, fitted = timed(partial(make().fit, forms[form], problem.y))
-            except np.linalg.LinAlgError:  # float32 is too coarse for it
-                seconds, gap = 0.0, np.inf
-                break
-            gap = problem.gap(fitted.intercept_, fitted.coef_)
-            if gap <= MOST_GAP or seconds > 1.1 * best:
-                break
-        found.append(Contender(make, form, seconds, gap))
-        name = f"{library.__name__.replace('_', ' ')} {solver}, {form}, tol {tolerance:.0e}"
-        print(f"  {name:64} {seconds:7.2f} s   gap {gap:.0e}", flush=True)
-    return min((contender for contender in found if contender.gap <= MOST_GAP), key=lambda contender: contender.seconds)
+    for peer in peers:
+        best = min((other.seconds for other in found if other.gap <= objective.most_gap), default=np.inf)
+        found.append(_tuned(objective, peer, best))
+        print(f"  {found[-1]}", flush=True)
+    return found
 
 
-def one_hot(numbers, codes, dtype):
-    """CSR straight from the codes, which is several times quicker than scikit-learn's encoder."""
-    rows, dense = numbers.shape
-    starts = dense + np.cumsum([0, *(column.max() + 1 for column in codes)])
-    indices = np.empty((rows, dense + len(codes)), np.int32)
-    indices[:, :dense] = np.arange(dense)
-    for place, column in enumerate(codes):
-        indices[:, dense + place] = column + starts[place]
-    values = np.ones(indices.shape, dtype)
-    values[:, :dense] = numbers
-    pointers = np.arange(0, indices.size + 1, indices.shape[1], dtype=np.int32)
-    return scipy.sparse.csr_matrix((values.ravel(), indices.ravel(), pointers), (rows, starts[-1]))
+def fastest(objective, peers, with_encoding=False):
+    """Of those that are near enough; or else the nearest."""
+    return min(
+        peers,
+        key=lambda peer: (max(peer.gap, objective.most_gap), peer.seconds + with_encoding * peer.encoding_seconds),
+    )
 
 
-def split_matrix(numbers, codes, dtype=np.float64):
-    """glum's own form for mixed columns."""
-    categories = [
-        tabmat.CategoricalMatrix(column, categories=np.arange(column.max() + 1), dtype=dtype) for column in codes
-    ]
-    return tabmat.SplitMatrix([tabmat.DenseMatrix(np.asfortranarray(numbers, dtype)), *categories])
+def loosened(peer):
+    """To be tuned again on more rows."""
+    return replace(peer, tolerance=min(peer.tolerance * 10**0.5, 0.1), seconds=np.inf, gap=np.inf)

@@ -1,7 +1,6 @@
 """Starts a worker: Celery's solo pool, since the kernels' threads and Arrow do not survive a fork."""
 
 import contextlib
-import ctypes
 import os
 import threading
 import warnings
@@ -20,6 +19,7 @@ from thalweg.shared.store import tasks
 from thalweg.shared.store.queue import WAKE
 from thalweg.shared.store.reconciler import beat_seconds, reconcile
 from thalweg.shared.store.stores import Store
+from thalweg.worker.memory import keep_freed_memory
 from thalweg.worker.slot import Slot
 
 _HAND_BACK_SECONDS = 8
@@ -28,7 +28,7 @@ _HAND_BACK_SECONDS = 8
 def run_worker(store: Store, id: str, on_beat: Callable[[], object], on_ready: Callable[[], None]) -> None:
     slot = Slot(store, id)
     threadpool_limits(1)  # BLAS rounds differently on more threads, and ours already fill the cores
-    _keep_freed_memory()
+    keep_freed_memory()
     app = store.queue.app
 
     def wake() -> None:
@@ -60,14 +60,6 @@ def _warm_up(on_ready: Callable[[], None]) -> None:
         compiled(kernels.measure, np.dtype(float))
     finally:
         on_ready()
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands large arrays back to the system, and every round would then fault its own in again."""
-    trim_threshold, mmap_threshold = -1, -3
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(trim_threshold, 64 * 2**20)
-        mallopt(mmap_threshold, 32 * 2**20)
 
 
 def _keep_beating(slot: Slot, on_beat: Callable[[], object]) -> None:

@@ -44,8 +44,9 @@ class Materials:
                 derived.forget(store, folder)
         with store.filling(kind, claim.id) as folder:
             made, size = make(folder)
-            with store.blobs.writing(f"{folder}/index") as file:
+            with store.blobs.writing(f"{folder}/index", sync="soon") as file:
                 size += file.write(pack(made))
+            store.blobs.sync(folder)
             folder = derived.keep(store, claim, key, self.dataset.id, folder, size)
         return unpack(store.blobs.path(f"{folder}/index").read_bytes())
 

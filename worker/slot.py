@@ -19,6 +19,7 @@ from thalweg.worker.exchange import LEAD, Exchange, connect
 from thalweg.worker.fit import fit_job
 from thalweg.worker.ingest import ingest_dataset
 from thalweg.worker.lease import Interrupted, Lease
+from thalweg.worker.memory import return_freed_memory
 from thalweg.worker.predict import predict_dataset
 from thalweg.worker.scoring import evaluate_model
 from thalweg.worker.surface import map_surface
@@ -33,6 +34,7 @@ _TASKS = {
     "sweep": advance_sweep,
     "fit": fit_job,
 }
+_FREED_IDLE_SECONDS = 2
 _MAPPED_IDLE_SECONDS = 60  # a mapped shard keeps its disk space, even once it is deleted
 
 
@@ -139,6 +141,8 @@ class Slot:
             return
         if tasks.is_work_waiting(self.store, self.id) or (self._server and tasks.find_lead(self.store)):
             self.store.queue.wake()
-        elif time.monotonic() > self._idle_since + _MAPPED_IDLE_SECONDS and self.busy.acquire(blocking=False):
+        elif (idle := time.monotonic() - self._idle_since) > _MAPPED_IDLE_SECONDS and self.busy.acquire(blocking=False):
             mapped.clear()
             self.busy.release()
+        elif idle > _FREED_IDLE_SECONDS:
+            return_freed_memory()

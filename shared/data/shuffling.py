@@ -79,7 +79,7 @@ class ScatterParts(_Stage):
             inputs.astype(np.uint32).take(labels.take(order), out=into, mode="clip")
         pointers, indices, values = self._entries(columns, order)
         ends = np.array([bounds, pointers[bounds]], np.int64)
-        with blobs.writing(f"{self.pieces}/{part}", durable=False) as file:
+        with blobs.writing(f"{self.pieces}/{part}", sync="never") as file:
             for (start, first), (stop, last) in pairwise(ends.T.tolist()):
                 arrays = Blocks(
                     response=response[:, start:stop],
@@ -141,7 +141,7 @@ class GatherShards(_Stage):
         pieces, starts = self._pieces(blobs, layout.size(*firsts), layout.size(*counts))
         order = np.random.default_rng([layout.seed, 1, shard]).permutation(rows).astype(np.uint32)
         padded = np.pad(order, (0, -rows % TILE))  # the kernels never read the padding
-        with blobs.writing(f"{self.folder}/{shard}") as file:
+        with blobs.writing(f"{self.folder}/{shard}", sync="soon") as file:
             for name, block in layout.blocks._asdict().items():
                 if not block.columns:
                     continue

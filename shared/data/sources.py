@@ -19,7 +19,7 @@ from thalweg.shared.errors import Invalid
 from thalweg.shared.limits import enforce
 from thalweg.shared.spec.dataset import ReadOptions
 
-BYTES_A_PART = 64 * 2**20
+BYTES_A_PART = 72 * 2**20
 _TEXT = rb"(\xef\xbb\xbf)?\s*"
 _SIGNATURES = {
     "parquet": rb"PAR1",
@@ -137,7 +137,7 @@ def _within_limits(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch
 def _parquet_batches(path: Path) -> Iterator[pa.RecordBatch]:
     import pyarrow.parquet  # slow to import
 
-    with pyarrow.parquet.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
+    with pyarrow.parquet.ParquetFile(path, memory_map=True, pre_buffer=False) as file:
         kinds, about = file.schema_arrow.types, file.metadata
         rows = rows_a_part(len(inline.column_names(file.schema_arrow.names)))
         if not all(map(pa.types.is_primitive, kinds)):  # repeated text is far larger than it is stored

@@ -71,6 +71,7 @@ def ingest(
         raise Invalid("empty_file", "The table has no rows.")
     if ends_in_a_total(writer.tallies.values()):
         raise Invalid("total_row", f"The last row, {writer.rows:,}, is the total of the others. Remove it.")
+    blobs.sync(folder)
     columns = [tally.column(writer.rows, date_formats.get(name)) for name, tally in writer.tallies.items()]
     warnings = []
     if writer.read_as.header is False:
@@ -112,7 +113,10 @@ class _Writer:
             for name, column in zip(part.column_names, whole, strict=True)
         }
         batch = pa.record_batch(columns)
-        with self.blobs.writing(f"{self.folder}/{index}") as file, pa.ipc.new_file(file, batch.schema) as writer:
+        with (
+            self.blobs.writing(f"{self.folder}/{index}", sync="soon") as file,
+            pa.ipc.new_file(file, batch.schema) as writer,
+        ):
             writer.write_batch(batch)
         return [Tally.of(name, column, options) for name, column in columns.items()]
 
@@ -133,11 +137,12 @@ def _parts(batches: Iterable[tuple[pa.RecordBatch, ReadOptions]]) -> Iterator[tu
             row_size *= 8  # words are slow to find, so they come in more parts for threads to share
         while len(batch) and batch.num_columns:
             if held and (
-                rows >= full or size >= BYTES_A_PART or batch.schema != held[0].schema or options != held_options
+                rows >= full or size >= BYTES_A_PART / 2 or batch.schema != held[0].schema or options != held_options
             ):
                 yield pa.Table.from_batches(held), held_options
                 held, rows, size = [], 0, 0.0
-            count = min(full - rows, len(batch), math.ceil((BYTES_A_PART - size) / (row_size or 1)))
+            count = min(full - rows, len(batch))
+            count = math.ceil(count / math.ceil(count * (row_size or 1) / BYTES_A_PART))  # in even slices
             held.append(batch[:count])
             batch, rows, size, held_options = batch[count:], rows + count, size + count * row_size, options
     if held:

@@ -9,16 +9,26 @@ import errno
 import os
 import secrets
 import shutil
+import threading
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, Literal, Protocol
+
+from cachetools import LRUCache
 
 from thalweg.shared.errors import StorageFull
 
+Sync = Literal["now", "soon", "never"]
+_syncing = ThreadPoolExecutor(2)
+
 
 class Blobs(Protocol):
-    def writing(self, name: str, *, durable: bool = True) -> contextlib.AbstractContextManager[BinaryIO]:
+    def writing(self, name: str, *, sync: Sync = "now") -> contextlib.AbstractContextManager[BinaryIO]:
         """The blob appears, whole, when the block ends without an error."""
+
+    def sync(self, folder: str) -> None:
+        """Wait until the blobs that were to be synced soon are."""
 
     def read_into(self, buffer: memoryview, name: str, start: int) -> None:
         """A stretch of the blob, without fetching the rest."""
@@ -38,29 +48,39 @@ class Blobs(Protocol):
 class FolderBlobs:
     def __init__(self, root: Path) -> None:
         self.root = root
+        self._pending: LRUCache[str, list[Future[None]]] = LRUCache(64)  # by folder; a helper never asks for its own
+        self._lock = threading.Lock()
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     @contextlib.contextmanager
-    def writing(self, name: str, *, durable: bool = True) -> Iterator[BinaryIO]:
+    def writing(self, name: str, *, sync: Sync = "now") -> Iterator[BinaryIO]:
         path = self.root / name
         partial = path.with_name(f".{secrets.token_hex(8)}")
         try:
-            path.parent.mkdir(exist_ok=True)
-            with partial.open("wb") as file:
-                yield file
-                file.flush()
-                if durable:
-                    os.fsync(file.fileno())
-            partial.rename(path)
-            if durable:
-                _sync_folder(path.parent)
-                _sync_folder(self.root)
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise StorageFull("disk_full", "The disk is full. Free some space, then try again.") from error
-            raise
+            with _naming_a_full_disk():
+                path.parent.mkdir(exist_ok=True)
+                with partial.open("wb") as file:
+                    yield file
+                if sync == "now":
+                    _sync(partial)
+                partial.rename(path)
+                if sync == "now":
+                    _sync(path.parent, self.root)
         finally:
             partial.unlink(missing_ok=True)
+        if sync == "soon":  # so that the disk works while the caller does
+            with self._lock:
+                self._pending.setdefault(path.parent.name, []).append(_syncing.submit(_sync, path))
+
+    def sync(self, folder: str) -> None:
+        path = self.root / folder
+        with self._lock:
+            pending = self._pending.pop(folder, [])
+        with _naming_a_full_disk():
+            for syncing in pending:
+                syncing.result()  # only the first to sync a file learns that it could not be written
+            if path.exists():
+                _sync(*path.glob("[!.]*"), path, self.root)  # helpers may have written some
 
     def read_into(self, buffer: memoryview, name: str, start: int) -> None:
         with open(f"{self.root}/{name}", "rb") as file:  # noqa: PTH123 (called often enough for a Path to cost)
@@ -85,9 +105,20 @@ class FolderBlobs:
         self.root.stat()
 
 
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+@contextlib.contextmanager
+def _naming_a_full_disk() -> Iterator[None]:
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise StorageFull("disk_full", "The disk is full. Free some space, then try again.") from error
+        raise
+
+
+def _sync(*paths: Path) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -13,7 +13,7 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from thalweg.shared.errors import Unavailable
-from thalweg.shared.store.blobs import FolderBlobs
+from thalweg.shared.store.blobs import FolderBlobs, Sync
 
 _JUST_USED_SECONDS = 5  # such a file is about to be opened, and is not evicted
 
@@ -30,7 +30,7 @@ class BucketBlobs:
         self._untrimmed = cache_size
 
     @contextlib.contextmanager
-    def writing(self, name: str, *, durable: bool = True) -> Iterator[BinaryIO]:
+    def writing(self, name: str, *, sync: Sync = "now") -> Iterator[BinaryIO]:
         with self.cache.writing(name) as file:
             yield file
             file.flush()
@@ -38,6 +38,9 @@ class BucketBlobs:
             with _naming_outages(FileNotFoundError):  # of the bucket itself
                 self.bucket.put(name, Path(file.name), chunk_size=16 * 2**20, max_concurrency=4)
         self._cached(size)
+
+    def sync(self, folder: str) -> None:
+        """A blob is in the bucket once it is written."""
 
     def read_into(self, buffer: memoryview, name: str, start: int) -> None:
         try:

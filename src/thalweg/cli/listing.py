@@ -1,13 +1,14 @@
-"""Commands that list and delete what the service holds."""
+"""Commands that add, list and delete what the service holds."""
 
 import json
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from itertools import islice
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from thalweg.cli.options import AsJson, Home, connect
 from thalweg.cli.output import print_table
@@ -61,6 +62,13 @@ def datasets(limit: Limit = 20, delete: Delete = None, as_json: AsJson = False, 
                 "columns": lambda dataset: len(dataset.columns),
             }
             _list(client.datasets(), columns, limit, as_json)
+
+
+@app.command()
+def upload(file: Annotated[Path, Argument(exists=True)], home: Home = None) -> None:
+    """Store a table's file, or a folder of them, and print the dataset's id, which other commands take as FILE."""
+    with connect(home) as client:
+        print(client.upload(file).id)
 
 
 def _list(items: Iterable[Any], columns: dict[str, Callable[[Any], object]], limit: int, as_json: bool) -> None:
