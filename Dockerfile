@@ -5,5 +5,7 @@ COPY . /source
 RUN pip install --no-cache-dir -c /source/constraints.txt /source && rm -r /source
 
 USER thalweg
+# The cache is for this type of processor. On another, the first jobs compile again.
+RUN thalweg compile
 ENTRYPOINT ["thalweg"]
 CMD ["serve", "--host", "0.0.0.0"]

@@ -18,10 +18,10 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 bench: .venv/bench
-	$(BENCH) $(ONLY)
+	$(BENCH) $(RECORD:%=--record) $(ONLY)
 
 bench-cluster: .venv/bench
-	$(BENCH) cluster.recovery cluster.scaling cluster.memory cluster.load cluster.chaos
+	$(BENCH) $(RECORD:%=--record) cluster.recovery cluster.scaling cluster.memory cluster.load cluster.chaos
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

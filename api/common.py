@@ -1,10 +1,12 @@
 """What the routes share: the store, query parameters, and waiting."""
 
 import asyncio
+import operator
 import time
 from collections.abc import Callable
 from typing import Annotated, TypeVar
 
+import sqlalchemy as sa
 from cachetools import TTLCache
 from fastapi import Depends, Query, Request
 from fastapi.concurrency import run_in_threadpool
@@ -12,6 +14,7 @@ from pydantic import Field
 
 from thalweg.shared.data.model import FittedModel
 from thalweg.shared.spec import base
+from thalweg.shared.store.database import is_under_way
 from thalweg.shared.store.stores import Store
 
 Reply = TypeVar("Reply")
@@ -50,3 +53,13 @@ async def wait_for(
             break
         await asyncio.sleep(min(0.004 + waited / 32, 0.2, seconds - waited))
     return reply
+
+
+async def once_ended(
+    request: Request, table: sa.Table, id: str, read: Callable[[Store, str], Reply], seconds: float
+) -> Reply:
+    """What `read` gives when the row has ended, or time is up."""
+    store = request.app.state.store
+    if seconds:
+        await wait_for(request, lambda: is_under_way(store.database, table, id), operator.not_, seconds)
+    return await run_in_threadpool(read, store, id)

@@ -5,11 +5,11 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
 from thalweg.api import uploads
-from thalweg.api.common import PagingQuery, Stored, WaitingQuery, wait_for
+from thalweg.api.common import PagingQuery, Stored, WaitingQuery, once_ended
 from thalweg.shared.errors import Invalid
 from thalweg.shared.spec.base import Name, Page
 from thalweg.shared.spec.dataset import Dataset, ReadOptions
-from thalweg.shared.store import datasets
+from thalweg.shared.store import datasets, tables
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
 
@@ -55,8 +55,8 @@ def list_datasets(store: Stored, paging: PagingQuery) -> Page[Dataset]:
 
 
 @router.get("/{id}")
-async def get_dataset(request: Request, store: Stored, id: str, waiting: WaitingQuery) -> Dataset:
-    return await wait_for(request, lambda: datasets.get(store, id), lambda dataset: dataset.ended, waiting.wait)
+async def get_dataset(request: Request, id: str, waiting: WaitingQuery) -> Dataset:
+    return await once_ended(request, tables.datasets, id, datasets.get, waiting.wait)
 
 
 @router.delete("/{id}", status_code=204)

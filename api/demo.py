@@ -5,11 +5,11 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
 from thalweg import demo
-from thalweg.api.common import Stored, wait_for
+from thalweg.api.common import Stored, once_ended
 from thalweg.api.submission import submit
 from thalweg.shared.spec.job import JobRequest
 from thalweg.shared.spec.progress import Job
-from thalweg.shared.store import jobs
+from thalweg.shared.store import jobs, tables
 
 router = APIRouter(prefix="/v1/demo", tags=["jobs"])
 _FIRST_FIT_SECONDS = 60
@@ -33,7 +33,7 @@ async def run_demo(request: Request, store: Stored) -> Demo:
     penguins = [(await run_in_threadpool(accept, demo.first_fit())).id]
     rates = await run_in_threadpool(demo.submit_rates, accept)
     seeds = await run_in_threadpool(demo.submit_seeds, accept)
-    first = await wait_for(request, lambda: jobs.get(store, penguins[0]), lambda job: job.ended, _FIRST_FIT_SECONDS)
+    first = await once_ended(request, tables.jobs, penguins[0], jobs.get, _FIRST_FIT_SECONDS)
     if first.model:
         penguins.append((await run_in_threadpool(accept, demo.warm_start(first.model))).id)
     return Demo(penguins=penguins, rates=rates, seeds=seeds)

@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from thalweg.api.common import Stored
 from thalweg.shared.data.model import FittedModel, load_model
 from thalweg.shared.data.table import Table
-from thalweg.shared.formats import portable, sql, tabular
+from thalweg.shared.formats import coefficients, portable, sql, tabular
 from thalweg.shared.spec import base
 from thalweg.shared.spec.dataset import Dataset
 from thalweg.shared.spec.model import Model, PlainModel
@@ -30,7 +30,7 @@ _EXPORTS = {
     "safetensors": (portable.as_safetensors, _BINARY),
     "onnx": (_as_onnx, _BINARY),
     "sql": (sql.as_sql, "text/plain"),
-    "csv": (tabular.coefficient_table, "text/csv"),
+    "csv": (coefficients.coefficient_table, "text/csv"),
 }
 _FILE: dict[int | str, dict[str, Any]] = {200: {"content": {kind: {} for _, kind in _EXPORTS.values()}}}
 _BODY = {"requestBody": {"content": {"application/json": {"schema": PlainModel.model_json_schema()}, _BINARY: {}}}}

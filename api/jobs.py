@@ -5,12 +5,12 @@ from fastapi import APIRouter, Header, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field, model_validator
 
-from thalweg.api.common import Paging, Stored, Waiting, WaitingQuery, wait_for
+from thalweg.api.common import Paging, Stored, Waiting, WaitingQuery, once_ended, wait_for
 from thalweg.api.submission import submit
 from thalweg.shared.spec.base import Name, Page
 from thalweg.shared.spec.job import JobRequest, Resume
 from thalweg.shared.spec.progress import History, Job, JobStatus
-from thalweg.shared.store import history, jobs
+from thalweg.shared.store import history, jobs, tables
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 _CANCEL_SECONDS = 2
@@ -47,8 +47,8 @@ def list_jobs(store: Stored, wanted: Annotated[JobFilter, Query()]) -> Page[Job]
 
 
 @router.get("/{id}")
-async def get_job(request: Request, store: Stored, id: str, waiting: WaitingQuery) -> Job:
-    return await wait_for(request, lambda: jobs.get(store, id), lambda job: job.ended, waiting.wait)
+async def get_job(request: Request, id: str, waiting: WaitingQuery) -> Job:
+    return await once_ended(request, tables.jobs, id, jobs.get, waiting.wait)
 
 
 @router.get("/{id}/history")
@@ -64,7 +64,7 @@ async def get_history(request: Request, store: Stored, id: str, query: Annotated
 async def cancel_job(request: Request, store: Stored, id: str) -> Job:
     """Stop at a checkpoint. A job that has ended stays as it is."""
     await run_in_threadpool(jobs.cancel, store, id)
-    return await wait_for(request, lambda: jobs.get(store, id), lambda job: job.ended, _CANCEL_SECONDS)
+    return await once_ended(request, tables.jobs, id, jobs.get, _CANCEL_SECONDS)
 
 
 @router.post("/{id}/resume", status_code=202)

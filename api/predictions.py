@@ -1,16 +1,16 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from thalweg.api.common import Stored, WaitingQuery, recent_models, wait_for
+from thalweg.api.common import Stored, WaitingQuery, once_ended, recent_models
 from thalweg.api.submission import rows_of
 from thalweg.shared.data.inline import inline_batch
 from thalweg.shared.data.model import load_model
-from thalweg.shared.data.plan import check_table
 from thalweg.shared.data.predicting import predict_inline
+from thalweg.shared.data.suiting import check_table
 from thalweg.shared.errors import Invalid
 from thalweg.shared.spec.dataset import Dataset
 from thalweg.shared.spec.model import BatchRequest, EvaluateRequest, Evaluation, Predictions, PredictRequest
-from thalweg.shared.store import datasets, evaluations, models
+from thalweg.shared.store import datasets, evaluations, models, tables
 
 router = APIRouter(prefix="/v1", tags=["predictions"])
 _EVALUATE_SECONDS = 60
@@ -53,7 +53,7 @@ async def evaluate(request: Request, response: Response, store: Stored, id: str,
             return evaluations.submit(store, pinned, rows.add)
 
     started = await run_in_threadpool(submit)
-    found = await wait_for(request, lambda: evaluations.get(store, started), lambda it: it.ended, _EVALUATE_SECONDS)
+    found = await once_ended(request, tables.evaluations, started, evaluations.get, _EVALUATE_SECONDS)
     if found.error:
         raise Invalid(found.error.code, found.error.message)
     response.status_code = 200 if found.ended else 202
@@ -61,6 +61,6 @@ async def evaluate(request: Request, response: Response, store: Stored, id: str,
 
 
 @router.get("/evaluations/{id}")
-async def get_evaluation(request: Request, store: Stored, id: str, waiting: WaitingQuery) -> Evaluation:
+async def get_evaluation(request: Request, id: str, waiting: WaitingQuery) -> Evaluation:
     """Kept for a day."""
-    return await wait_for(request, lambda: evaluations.get(store, id), lambda it: it.ended, waiting.wait)
+    return await once_ended(request, tables.evaluations, id, evaluations.get, waiting.wait)

@@ -9,8 +9,9 @@ import sqlalchemy as sa
 
 from thalweg.shared.data.inline import inline_batch
 from thalweg.shared.data.model import load_model
-from thalweg.shared.data.plan import columns_of, plan_job
+from thalweg.shared.data.plan import plan_job
 from thalweg.shared.data.sources import MadeSource
+from thalweg.shared.data.suiting import columns_of
 from thalweg.shared.data.table import ingest
 from thalweg.shared.errors import Busy, Conflict, Invalid, NotFound
 from thalweg.shared.limits import enforce, enforce_depth

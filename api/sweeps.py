@@ -1,10 +1,10 @@
 from fastapi import APIRouter, Request
 
 from thalweg.api import submission
-from thalweg.api.common import PagingQuery, Stored, WaitingQuery, wait_for
+from thalweg.api.common import PagingQuery, Stored, WaitingQuery, once_ended
 from thalweg.shared.spec.base import Page
 from thalweg.shared.spec.sweep import Sweep, SweepRequest
-from thalweg.shared.store import sweeps
+from thalweg.shared.store import sweeps, tables
 
 router = APIRouter(prefix="/v1/sweeps", tags=["sweeps"])
 
@@ -20,8 +20,8 @@ def list_sweeps(store: Stored, paging: PagingQuery) -> Page[Sweep]:
 
 
 @router.get("/{id}")
-async def get_sweep(request: Request, store: Stored, id: str, waiting: WaitingQuery) -> Sweep:
-    return await wait_for(request, lambda: sweeps.get(store, id), lambda sweep: sweep.ended, waiting.wait)
+async def get_sweep(request: Request, id: str, waiting: WaitingQuery) -> Sweep:
+    return await once_ended(request, tables.sweeps, id, sweeps.get, waiting.wait)
 
 
 @router.post("/{id}/cancel")

@@ -24,7 +24,7 @@ def pack(value: object) -> bytes:
 
     def set_aside(item: object) -> object:
         if isinstance(item, BaseModel):
-            return {name: getattr(item, name) for name in type(item).model_fields}
+            return {name: getattr(item, name) for name in item.__pydantic_fields__}
         if isinstance(item, np.generic):
             return item.item()
         if not isinstance(item, np.ndarray):

@@ -8,9 +8,9 @@ import pyarrow as pa
 from thalweg.shared.data.cells import label_of
 from thalweg.shared.data.inline import column_names
 from thalweg.shared.data.model import FittedModel, load_model
-from thalweg.shared.data.plan import check_table, columns_of
 from thalweg.shared.data.predicting import Predicted, predict, unseen_warnings
 from thalweg.shared.data.sources import MadeSource
+from thalweg.shared.data.suiting import check_table, columns_of
 from thalweg.shared.data.table import ingest
 from thalweg.shared.errors import Invalid
 from thalweg.shared.pipeline import in_order

@@ -4,8 +4,8 @@ import numpy as np
 
 from thalweg.shared.data.encoding import Encoding
 from thalweg.shared.data.model import load_model
-from thalweg.shared.data.plan import check_table, columns_of
 from thalweg.shared.data.shards import Layout
+from thalweg.shared.data.suiting import check_table, columns_of
 from thalweg.shared.errors import Invalid
 from thalweg.shared.learn.form import Form
 from thalweg.shared.learn.metrics import metrics_of

@@ -7,9 +7,10 @@ from thalweg.shared.data.encoder import encode
 from thalweg.shared.data.formulation import Ingredients
 from thalweg.shared.data.memory import enforce_memory
 from thalweg.shared.data.model import FittedModel, load_model
-from thalweg.shared.data.plan import columns_of, plan_job
+from thalweg.shared.data.plan import plan_job
 from thalweg.shared.data.shards import Layout
 from thalweg.shared.data.sources import Source
+from thalweg.shared.data.suiting import columns_of
 from thalweg.shared.learn.descent import Descent, Position
 from thalweg.shared.records import Array
 from thalweg.shared.spec.base import Notice

@@ -9,15 +9,16 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from thalweg.shared.data.encoding import INTERCEPT, Encoding
+from thalweg.shared.data.encoding import INTERCEPT
 from thalweg.shared.data.model import FittedModel
 from thalweg.shared.data.profile import is_identifier
+from thalweg.shared.data.suiting import check_response
 from thalweg.shared.data.targets import check_numbers, check_size, resolve_target, stray_cell
 from thalweg.shared.data.terms import CalendarPart, Response, Split, Target, Term
 from thalweg.shared.errors import Invalid, suggest
 from thalweg.shared.limits import enforce, over_limit
 from thalweg.shared.spec.base import Notice
-from thalweg.shared.spec.dataset import Column, ColumnType, Dataset
+from thalweg.shared.spec.dataset import Column, ColumnType
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.losses import LOSSES, Loss
 from thalweg.shared.spec.optimizer import Validation
@@ -61,7 +62,7 @@ def plan_job(own: JobSpec, profile: list[Column], rows: int, parent: FittedModel
         parent_loss = parent.loss if parent and parent.encoding.response.target.name == spec.target else None
         loss, target = resolve_target(spec, columns[spec.target], rows, parent_loss, warnings)
     response = Response(target=target, weight=spec.weight, offset=spec.offset, exposure=spec.exposure)
-    _check_response(response, columns, loss)
+    check_response(response, columns, loss)
     kinds = _Kinds(spec, columns, rows, parent)
     terms = [term for name in kinds.features(warnings) for term in kinds.terms_of(name)]
     factors = [kinds.terms_of(name)[0] for name in dict.fromkeys(name for names in spec.interactions for name in names)]
@@ -115,14 +116,6 @@ def _check_columns(spec: JobSpec, columns: dict[str, Column]) -> None:
                 raise Invalid("unknown_column", f"`{field}`: there is no column {name!r}. {suggest(name, columns)}")
             if field in inputs and (role := next((role for role in apart if apart[role] == name), None)):
                 raise Invalid("target_as_feature", f"The {role} {name!r} cannot be among the `{field}`.")
-
-
-def _check_response(response: Response, columns: dict[str, Column], loss: str) -> None:
-    if response.has_offset and loss == "softmax":
-        raise Invalid("bad_target", "Softmax takes no offset: adding the same to every class changes nothing.")
-    for field, allowed in (("weight", "not negative"), ("offset", "any"), ("exposure", "positive")):
-        if (name := getattr(response, field)) is not None:
-            check_numbers(columns[name], f"The {field}", allowed, complete=True)
 
 
 class _Kinds:
@@ -211,40 +204,5 @@ def _check_coefficient_names(spec: JobSpec, terms: list[Term]) -> None:
                 raise unknown_coefficient(field, name, [*known, *layers])
 
 
-def check_table(
-    encoding: Encoding, profile: list[Column], rows: int, loss: str | None, kept: Iterable[str] = ()
-) -> None:
-    """That a model can predict a dataset's rows or, given its `loss`, be scored on them."""
-    columns = {column.name: column for column in profile}
-    for name in set(kept) - set(columns):
-        raise Invalid("unknown_column", f"`keep`: there is no column {name!r}. {suggest(name, columns)}")
-    needed = [*encoding.reads, *(encoding.response.columns if loss else [])]
-    for name in needed:
-        if name not in columns:
-            raise Invalid("missing_column", f"The model needs the column {name!r}, which these rows lack.")
-    for name, kind in encoding.reads.items():
-        column = columns[name]
-        if column.stray and kind in ("number", "datetime"):
-            raise stray_cell(column, "Mend the cell.")
-        if (
-            column.type != kind
-            and column.missing < rows
-            and (kind not in ("category", "text") or column.type == "sparse")
-        ):
-            raise Invalid(
-                "column_changed_type", f"Column {name!r} is a {column.type} here, but the model needs a {kind}."
-            )
-    _check_response(encoding.response if loss else encoding.response.but(weight=None), columns, loss or "")
-    if loss and (target := encoding.response.target).classes is None and target.name is not None:
-        check_numbers(columns[target.name], "The target", LOSSES[loss].target)
-
-
 def unknown_coefficient(field: str, name: str, known: Iterable[str]) -> Invalid:
     return Invalid("unknown_coefficient", f"`{field}`: there is no coefficient {name!r}. {suggest(name, known)}")
-
-
-def columns_of(dataset: Dataset) -> tuple[list[Column], int]:
-    """The profile of a dataset that has ended."""
-    if dataset.error:
-        raise Invalid("dataset_failed", f"Dataset {dataset.id} could not be read. {dataset.error.message}")
-    return dataset.columns, dataset.rows or 0

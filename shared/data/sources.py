@@ -13,6 +13,8 @@ import pyarrow as pa
 
 from thalweg.shared.data import inline
 from thalweg.shared.data.csv_file import CsvFile
+from thalweg.shared.data.csv_reading import csv_batches
+from thalweg.shared.data.json_file import json_batches, json_lines_batches
 from thalweg.shared.data.sparse import LIBSVM_ROW, libsvm_batches
 from thalweg.shared.data.unpacking import unpacked
 from thalweg.shared.errors import Invalid
@@ -85,14 +87,14 @@ class FileSource:
         if format in ("csv", "xlsx"):
             file = CsvFile.open(path, given)
             self.options = file.options.model_copy(update={"format": format})
-            return file.batches()
+            return csv_batches(file)
         self.options = given.model_copy(update={"format": format})
         readers: dict[str, Callable[[Path], Iterator[pa.RecordBatch]]] = {
             "parquet": lambda path: _within_limits(_parquet_batches(path)),
             "arrow": lambda path: _within_limits(_arrow_batches(path)),
             "libsvm": libsvm_batches,
-            "json": inline.json_batches,
-            "jsonl": inline.json_lines_batches,
+            "json": json_batches,
+            "jsonl": json_lines_batches,
         }
         return readers[format](path)
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import scipy  # which imports its parts on first use
 
 from thalweg.shared.data.cells import coded
-from thalweg.shared.data.inline import whole_lines
+from thalweg.shared.data.lines import whole_lines
 from thalweg.shared.errors import Invalid
 from thalweg.shared.records import Array
 

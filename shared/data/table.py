@@ -9,9 +9,10 @@ from typing import Any
 import pyarrow as pa
 from pydantic_core import to_jsonable_python
 
-from thalweg.shared.data.profile import Tally, ends_in_a_total, typed
+from thalweg.shared.data.profile import Tally, ends_in_a_total
 from thalweg.shared.data.sources import BYTES_A_PART, Source, rows_a_part
 from thalweg.shared.data.sparse import SPARSE
+from thalweg.shared.data.stored_types import typed
 from thalweg.shared.errors import Invalid
 from thalweg.shared.limits import enforce
 from thalweg.shared.pipeline import in_order
@@ -128,7 +129,7 @@ class _Writer:
 
 
 def _parts(batches: Iterable[tuple[pa.RecordBatch, ReadOptions]]) -> Iterator[tuple[pa.Table, ReadOptions]]:
-    """Regroup by a count of rows, so that a table is cut in the same places whatever file it came in."""
+    """Regroup by a count of rows, so that a table is cut alike whatever file it came in, unless its rows are long."""
     held: list[pa.RecordBatch] = []
     rows, size, held_options = 0, 0.0, ReadOptions()
     for batch, options in batches:

@@ -1,4 +1,4 @@
-"""A whole model as JSON or safetensors, and models read from those or from plain coefficients."""
+"""A whole model as JSON or safetensors, and back."""
 
 import json
 from itertools import pairwise
@@ -8,11 +8,10 @@ import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel, ValidationError
 
-from thalweg.shared.data.encoding import INTERCEPT, Bag, Category, Encoding, Feature, Number
+from thalweg.shared.data.encoding import Bag, Category, Feature, Number
 from thalweg.shared.data.model import FittedModel
-from thalweg.shared.data.targets import as_written
-from thalweg.shared.data.terms import Response, Target, Term, class_key
 from thalweg.shared.errors import Invalid
+from thalweg.shared.formats.plain import from_coefficients
 from thalweg.shared.records import Array
 from thalweg.shared.spec.explaining import explain
 from thalweg.shared.spec.losses import LOSSES
@@ -59,7 +58,7 @@ def read_model(content: bytes) -> FittedModel:
             content = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]["thalweg"]
         document = json.loads(content, object_hook=lambda item: _array(item, tensors))
         if "format" not in document:
-            return _checked(_from_coefficients(PlainModel.model_validate(document)))
+            return _checked(from_coefficients(PlainModel.model_validate(document)))
         if {name: document[name] for name in _FORMAT} != _FORMAT:
             raise ValueError("it is of another format, or of a later version")
         return _checked(FittedModel.model_validate(document["model"]).but(secants=None))
@@ -112,65 +111,3 @@ def _is_sound(feature: Feature) -> bool:
     if isinstance(feature, Bag):
         return isinstance(feature.vocabulary, list) == (feature.term.kind == "text")
     return feature.width > 0 and (not isinstance(feature, Number) or (feature.width <= 2 and feature.scale > 0))
-
-
-def _from_coefficients(plain: PlainModel) -> FittedModel:
-    loss = LOSSES[plain.loss]
-    maps: list[Any] = list(plain.coefficients.values()) if loss.link == "softmax" else [plain.coefficients]
-    if not all(isinstance(named, dict) and all(isinstance(value, float) for value in named.values()) for named in maps):
-        raise ValueError("softmax, and no other loss, takes a map of coefficients for each class")
-    levels: dict[str, set[str | None]] = {name: {level} for name, level in plain.reference.items()}
-    names = dict.fromkeys(name for named in maps for name in named if name != INTERCEPT)
-    for name in names:
-        column, equals, level = name.partition("=")
-        if equals and column:
-            levels.setdefault(column, set()).add(level)
-    features: list[Feature] = []
-    for column in dict.fromkeys(
-        [*((name.partition("=")[0] or name).removesuffix(":missing") for name in names), *levels]
-    ):
-        has_missing = f"{column}:missing" in names
-        term = Term(name=column, column=column, kind="category" if column in levels else "number")
-        if column in levels:
-            ordered = term.in_order(levels[column] | ({None} if has_missing else set()))
-            features.append(
-                Category(term=term, levels=ordered, means=np.zeros(len(ordered)), spreads=np.zeros(len(ordered)))
-            )
-        else:
-            mean = plain.means.get(column, 0.0)
-            features.append(
-                Number(
-                    term=term,
-                    fill=mean,
-                    means=np.array([mean, 0.0][: 1 + has_missing]),
-                    spreads=np.zeros(1 + has_missing),
-                )
-            )
-    classes = (
-        as_written(list(plain.coefficients), False)
-        if loss.link == "softmax"
-        else plain.classes
-        if loss.classifies
-        else None
-    )
-    positive = [class_key(classes[1])] if classes and loss.link != "softmax" else None
-    encoding = Encoding(
-        response=Response(target=Target(name=plain.target, positive=positive, classes=classes)), features=features
-    )
-    written = {
-        "target": plain.target,
-        "model": {"loss": plain.loss},
-        "reference": plain.reference,
-        "categorical": list(levels),
-    }
-    return FittedModel(
-        encoding=encoding,
-        layers=[np.array([[named.get(name, 0.0) for named in maps] for name in encoding.names])],
-        shown=np.array([name == INTERCEPT or name in names for name in encoding.names]),
-        reference=plain.reference,
-        loss=plain.loss,
-        shape=loss.setting[1] if loss.setting else 0.0,
-        classes=classes,
-        rows=0,
-        written=json.dumps(written),
-    )

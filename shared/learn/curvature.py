@@ -29,7 +29,7 @@ class Sample(NamedTuple):
 
 def sample_rows(problem: Problem, effective_share: float = 1.0) -> float:
     """How many rows pin the head's curvature down at about the cost of a pass."""
-    if problem.small:
+    if problem.small and not (problem.has_tail and problem.rows > 2**15):  # with a tail it is not exact anyway
         return problem.rows
     affordable = min(400 * problem.head, 15 * problem.rows / problem.dense)
     least = min(max(100 * problem.rows / problem.dense, 6 * problem.head), 20 * problem.head)

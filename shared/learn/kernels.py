@@ -48,7 +48,12 @@ def _tile_margins(inputs: Any, row: int, parameters: Array, margin: Array) -> No
         weight = parameters[1 + column]
         for i in range(rows):
             margin[i] += weight * numbers[column, first + np.uint64(i)]
-    for column in range(len(codes)):
+    # Levels go three columns at a time, which lets the processor overlap their loads and stores.
+    for column in range(0, len(codes) - 2, 3):
+        a, b, c = codes[column, first:], codes[column + 1, first:], codes[column + 2, first:]
+        for i in range(rows):
+            margin[i] += parameters[a[i]] + parameters[b[i]] + parameters[c[i]]
+    for column in range(len(codes) // 3 * 3, len(codes)):
         for i in range(rows):
             margin[i] += parameters[codes[column, first + np.uint64(i)]]
     for i in range(rows if len(pointers) else 0):
@@ -70,7 +75,14 @@ def _tile_spread(inputs: Any, row: int, by_row: Array, sums: Array, square: bool
             value = np.float64(numbers[column, first + np.uint64(i)])
             total += by_row[i] * (value * value if square else value)
         sums[1 + column] += total
-    for column in range(len(codes)):
+    for column in range(0, len(codes) - 2, 3):
+        a, b, c = codes[column, first:], codes[column + 1, first:], codes[column + 2, first:]
+        for i in range(rows):
+            amount = by_row[i]
+            sums[a[i]] += amount
+            sums[b[i]] += amount
+            sums[c[i]] += amount
+    for column in range(len(codes) // 3 * 3, len(codes)):
         for i in range(rows):
             sums[codes[column, first + np.uint64(i)]] += by_row[i]
     for i in range(rows if len(pointers) else 0):

@@ -4,7 +4,7 @@ import contextlib
 import sqlite3
 import threading
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any, Literal
@@ -151,6 +151,18 @@ def row_of(
         kind = table.name.removesuffix("s")
         raise NotFound(f"{kind}_not_found", f"There is no {kind} {id[:100]!r}.")
     return row
+
+
+@cache
+def _status_query(table: sa.Table) -> sa.Select[Any]:
+    return sa.select(table.c.status).where(table.c.id == sa.bindparam("id"))
+
+
+def is_under_way(database: Database, table: sa.Table, id: str) -> bool:
+    """A light query, for those who wait."""
+    with database.reading() as connection:
+        status = connection.scalar(_status_query(table), {"id": id}) if id.isprintable() else None
+    return status in ("uploading", "ingesting", "queued", "running")
 
 
 def page_of(

@@ -121,3 +121,7 @@ def test_the_cli_and_the_client_start_without_heavy_libraries():
         "import sys, thalweg.cli, thalweg.client; print({'numba', 'numpy', 'pyarrow', 'sqlalchemy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_an_uploaded_table_is_fitted_by_its_id(thalweg):
+    assert "300 rows" in thalweg("fit", thalweg("upload", "t.csv").stdout.strip(), "--target", "amount").stdout

@@ -1,34 +1,93 @@
-"""The docs' Python examples run, and their links lead somewhere."""
+"""The docs' examples run, and their links lead somewhere."""
 
+import json
+import os
 import re
+import shutil
 import subprocess
 import sys
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
 
-from tests.deployments import environment
+from tests.deployments import THALWEG, environment, until
+from tests.tables import mixed
+from thalweg.shared import home
+from thalweg.shared.spec.job import JobRequest
+from thalweg.shared.spec.model import PlainModel
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = {
-    f"{page.stem}-{place}": code
-    for page in PAGES
-    for place, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-    if "import " in code
-}
+NEW_LOSS = ROOT / "docs" / "adding-a-loss.md"
+ELSEWHERE = re.compile(r"^(make|pip|docker|thalweg serve)\b", re.MULTILINE)  # .ci/run and the other tests run these
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_a_whole_example_runs(service, tmp_path, name):
-    done = subprocess.run(
-        [sys.executable, "-c", EXAMPLES[name]],
-        env=environment(url=service.url),
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def pages_with(language):
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if page != NEW_LOSS and blocks(page, language)], ids=lambda page: page.name
     )
-    assert done.returncode == 0, done.stderr
+
+
+@pytest.fixture
+def run(service, tmp_path):
+    """In a folder that, like a checkout, has the penguins."""
+    (tmp_path / "src").symlink_to(ROOT / "src")
+    variables = environment(home=service.home, PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+
+    def run(*command):
+        done = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+@pages_with("python")
+def test_the_python_examples_run(run, page):
+    for code in blocks(page, "python"):
+        run(sys.executable, "-c", code)
+
+
+@pages_with("sh")
+def test_the_shell_examples_run(run, service, page):
+    script = "\n".join(block for block in blocks(page, "sh") if not ELSEWHERE.search(block))
+    failing_curl = 'curl() { command curl --fail-with-body "$@"; }\n'
+    run("bash", "-euo", "pipefail", "-c", failing_curl + script.replace("localhost:8750", service.url))
+
+
+@pages_with("json")
+def test_the_json_examples_are_valid_requests(page):
+    for fields in map(json.loads, blocks(page, "json")):
+        (PlainModel if "coefficients" in fields else JobRequest).model_validate(fields)
+
+
+def test_a_new_loss_fits_in_a_fresh_install_which_compiles_once_and_is_not_written_to(tmp_path):
+    package = tmp_path / "site" / "thalweg"
+    shutil.copytree(str(files("thalweg")), package, ignore=shutil.ignore_patterns("__pycache__"))
+    formula, entry = blocks(NEW_LOSS, "python")
+    with (package / "shared/learn/losses.py").open("a") as file:
+        file.write(formula)
+    registry = package / "shared/spec/losses.py"
+    registry.write_text(registry.read_text().replace("LOSSES = {", "LOSSES = {" + entry))
+    before = set(package.rglob("*"))
+    mixed(200).to_csv(tmp_path / "t.csv", index=False)
+    # With no cache folder that it can write to either.
+    settings = {"PYTHONPATH": package.parent, "PYTHONDONTWRITEBYTECODE": 1, "XDG_CACHE_HOME": "/dev/null"}
+    variables = environment(home=tmp_path / "home", **settings)
+    del variables["NUMBA_CACHE_DIR"]
+    said = []
+    for _ in range(2):
+        command = [*THALWEG, "fit", "t.csv", "--target", "amount", "--loss", "log_cosh"]
+        done = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True)
+        assert "log_cosh loss" in done.stdout and "converged" in done.stdout, done.stderr
+        said.append("Compiling kernels" in done.stderr)
+        until(lambda: home.service_url(tmp_path / "home") is None)
+    assert said == [True, False] and set(package.rglob("*")) == before
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

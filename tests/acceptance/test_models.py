@@ -236,3 +236,14 @@ def test_the_estimators_work_in_pipelines_and_cross_validation(service):
     assert search.best_score_ == pytest.approx(
         model_selection.cross_val_score(linear_model.LinearRegression(), x, y, cv=3).mean()
     )
+
+
+def test_a_model_that_was_just_used_is_gone_once_deleted_and_a_name_follows_at_once(client, http):
+    first, second = (fitted(client, {"x": [0, 1, 2], "y": [0, slope, 2 * slope]}, target="y")[1] for slope in (1, 5))
+    for model, expected in [(first, 1), (second, 5)]:
+        model.promote("quick")
+        for key in ("quick", model.id) * 2:
+            reply = http.post(f"/v1/models/{key}/predict", json={"data": [{"x": 1}]}).json()
+            assert reply["predictions"] == [pytest.approx(expected)]
+    second.delete()
+    assert http.post(f"/v1/models/{second.id}/predict", json={"data": [{"x": 1}]}).status_code == 404

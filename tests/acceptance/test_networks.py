@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn import datasets
 
-from tests.tables import fitted, refusal
+from tests.tables import AMOUNT, fitted, mixed, refusal
 from thalweg.shared.spec.losses import LOSSES
 
 MLP = {"type": "mlp"}
@@ -92,3 +92,11 @@ def test_a_parent_of_another_shape_is_refused(client, parent):
     frame = bent(50)[0].assign(y=np.arange(50))
     for model in ({"hidden": [8]}, {"type": "linear"}):
         assert refusal(client, frame, warm_start=parent, model=model).code == "unfit_parent"
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh", "softplus"])
+def test_training_and_prediction_compute_the_same_network(client, activation):
+    table, model = mixed(600), {"type": "mlp", "hidden": [20, 7], "activation": activation, "dropout": 0.3}
+    job, network = fitted(client, table, **AMOUNT, model=model, validation={"fraction": 0}, stop={"max_epochs": 10})
+    errors = table["amount"] - network.predict(table).predictions
+    assert job.metrics["loss"] == pytest.approx((errors**2).mean() / 2, rel=1e-5)

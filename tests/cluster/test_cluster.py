@@ -129,3 +129,21 @@ def test_probes_and_metrics_tell_the_truth(cluster, crew_of):
     cluster.redis.process.start()
     assert job.wait(60).status == "succeeded"
     assert 'thalweg_request_seconds_count{route="submit_job",status="202"}' in cluster.http.get("/metrics").text
+
+
+def test_cancelling_a_sweep_that_is_being_advanced_does_not_deadlock(cluster, crew_of):
+    crew_of(2)
+    grid = {"model.l2": [2.0**-power for power in range(20)]}
+    for _ in range(4):
+        sweep = cluster.client.sweep(mixed(200).to_dict("list"), grid=grid, wait=False, **EVENT)
+        assert cluster.http.post(f"/v1/sweeps/{sweep.id}/cancel").json()["status"] == "cancelled"
+    until(lambda: all(job.ended for job in cluster.client.jobs()))
+    assert "deadlock" not in cluster.postgresql.process.log.read_text()
+
+
+def test_a_nul_in_one_job_does_not_spoil_the_search(cluster, crew_of):
+    crew_of(1)
+    job, _ = fitted(
+        cluster.client, {"x": [1, 2, 3, 4], "odd one": ["a\0b", "c", "c", "a\0b"]}, target="odd one", positive="a\0b"
+    )
+    assert [found["id"] for found in cluster.http.get("/v1/jobs?search=odd one").json()["items"]] == [job.id]

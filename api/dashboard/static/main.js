@@ -1,6 +1,7 @@
 // Shows the view that the address names. A view is an async function from its address to its content.
 
 import { current } from "./address.js";
+import { token } from "./api.js";
 import { discardCharts, expectCharts, redrawCharts } from "./chart.js";
 import { fill, h } from "./dom.js";
 import { poll } from "./polling.js";
@@ -36,6 +37,7 @@ async function show(chosen) {
   for (const tab of document.querySelectorAll(".bar nav a")) {
     tab.ariaCurrent = tab.hash === `#/${address.section}` ? "page" : null;
   }
+  document.querySelector(".reference").hidden = Boolean(token.get()); // a link cannot carry the token
   function present(content) {
     if (signal.aborted) return;
     fill(main, h("div.stack", content));

@@ -103,3 +103,24 @@ def test_a_damaged_file_is_read_or_clearly_refused(tmp_path, form):
         except Invalid:
             refused += 1
     assert refused
+
+
+CELL = st.sampled_from([None, 1, 7, 2.5, 2**63 + 1, True, "x", "007", "2024-01-31", [1], {"a": 1}])
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(usual=st.tuples(CELL, CELL), late=st.dictionaries(st.sampled_from("abc"), CELL, min_size=1))
+def test_json_lines_read_as_json_does_whatever_comes_late(tmp_path_factory, usual, late):
+    rows = [dict(zip("ab", usual, strict=True))] * 5 + [late]
+    folder, lines = tmp_path_factory.mktemp("read"), "\n".join(map(json.dumps, rows))
+    assert read(folder, lines.encode()) == read(folder, json.dumps(rows).encode())
+
+
+@pytest.mark.parametrize("odd", ["007", "0x1F", "-0", "+5", " 5", "3000000000", "5.0", ""])
+def test_an_odd_cell_far_down_a_column_of_whole_numbers_reads_as_it_does_at_the_top(tmp_path, odd):
+    cells = [*map(str, range(100)), odd]
+    down, up = (
+        read(tmp_path, "".join(f"{cell},z\n" for cell in ["n", *order]).encode()) for order in (cells, cells[::-1])
+    )
+    assert down == up[::-1]
+    assert down[-1]["n"] == (odd if odd in ("007", "0x1F") else float(odd) if odd else None)
