@@ -1,5 +1,6 @@
 """Fitting a linear model or a network."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -10,7 +11,7 @@ from thalweg.shared.data import results
 from thalweg.shared.data.encoder import class_shares
 from thalweg.shared.data.formulation import Formulation, Ingredients
 from thalweg.shared.data.start import transfer_of
-from thalweg.shared.learn.auto import Auto, AutoState
+from thalweg.shared.learn.auto import Auto
 from thalweg.shared.learn.constant import best_constant
 from thalweg.shared.learn.descent import Descent, Position
 from thalweg.shared.learn.form import Form
@@ -82,15 +83,20 @@ class Supervised:
             return 0.0
         if asked.pull not in ("auto", None):
             return float(asked.pull)
-        is_transfer = 2 * self.ingredients.survey.target.rows < parent.rows
         # A network is kept near its parent by stopping early.
-        return None if (asked.pull == "auto" or is_transfer) and not self.form.hidden else 0.0
+        return None if (asked.pull == "auto" or self._is_transfer()) and not self.form.hidden else 0.0
+
+    def _is_transfer(self) -> bool:
+        parent = self.ingredients.parent
+        return parent is not None and 2 * self.ingredients.survey.target.rows < parent.rows
 
     def _rule(self) -> Rule[Any]:
         spec, objective = self.ingredients.plan.spec, Objective(self.problem, self.shards)
         if spec.optimizer.name == "auto" and not self.form.hidden:
             return Auto(objective, spec.stop, self._inherited_secants())
-        rule = Textbook(objective, spec)
+        parent = self.ingredients.parent
+        is_refit = parent and parent.loss == self.form.loss_name and self.formulation.start.head == "carried"
+        rule = Textbook(objective, spec, parent.refit if parent and is_refit and not self._is_transfer() else None)
         if self.form.hidden and self.held_out and not spec.stop.patience:
             rule.limits = rule.limits.model_copy(update={"patience": max((rule.limits.max_epochs or 0) / 3, 10)})
         return rule
@@ -145,8 +151,11 @@ class Supervised:
                 Notice(code="overfitting", message=f"The loss is {losses}. Raise `model.l2`, or use fewer features.")
             )
         model = results.model_of(self.formulation, self.problem, parameters)
-        if isinstance(rule := self.descent.rule, Auto):
-            model = model.but(secants=rule.bequest(cast("AutoState", position.state)))
+        rule, state = self.descent.rule, cast("Any", position.state)
+        if isinstance(rule, Auto):
+            model = model.but(secants=rule.bequest(state))
+        elif isinstance(rule, Textbook) and self.spec.optimizer.name == "auto":
+            model = model.but(refit=rule.bequest(state, _is_worse_held_out(metrics)))
         if stop_reason == "converged" and not self._runs_away(position):
             pearson = float(sums["errors"][2]) if "errors" in sums else 0.0
             model = model.but(
@@ -172,13 +181,13 @@ class Supervised:
         return metrics
 
 
+def _is_worse_held_out(metrics: Metrics) -> bool:
+    return bool(metrics.get("validation", {}).get("loss", 0) > 1.25 * metrics.get("loss", math.inf))
+
+
 def _overfits(training: Metrics, validation: Metrics) -> bool:
     """Over half of what the model gains on the constant one does not carry over to new rows."""
     if validation["rows"] < 20 or not all("loss" in part for part in (validation, validation["constant"])):
         return False
     gained, kept = training["constant"]["loss"] - training["loss"], validation["constant"]["loss"] - validation["loss"]
-    return bool(
-        kept < gained / 2
-        and validation["loss"] > 1.25 * training["loss"]
-        and gained > 0.2 * training["constant"]["loss"]
-    )
+    return bool(kept < gained / 2 and _is_worse_held_out(training) and gained > 0.2 * training["constant"]["loss"])

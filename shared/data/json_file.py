@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from thalweg.shared.data.inline import batch_of, column_names
-from thalweg.shared.data.lines import whole_lines
+from thalweg.shared.data.lines import READING_THREADS, whole_lines
 from thalweg.shared.errors import Invalid
 from thalweg.shared.limits import enforce, over_limit
+from thalweg.shared.pipeline import in_order
 
 _HEAD_BYTES = 2**15
 
@@ -30,13 +31,13 @@ def json_batches(path: Path) -> Iterator[pa.RecordBatch]:
 
 
 def json_lines_batches(path: Path) -> Iterator[pa.RecordBatch]:
-    lines = 0
-    for block in whole_lines(path):
-        if (batch := _of_even_rows(block)) is None:
-            rows = (_row(line, number) for number, line in enumerate(block.split(b"\n"), lines + 1) if line.strip())
-            batch = batch_of(list(rows))
-        lines += block.count(b"\n") + 1
-        yield batch
+    return in_order(lambda numbered: _of_lines(*numbered), whole_lines(path), READING_THREADS)
+
+
+def _of_lines(first: int, block: bytes) -> pa.RecordBatch:
+    if (batch := _of_even_rows(block)) is not None:
+        return batch
+    return batch_of([_row(line, number) for number, line in enumerate(block.split(b"\n"), first) if line.strip()])
 
 
 def _of_even_rows(block: bytes) -> pa.RecordBatch | None:

@@ -15,6 +15,7 @@ from thalweg.shared.spec.base import Label
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.losses import LOSSES
 from thalweg.shared.spec.model import Layer, Parameters
+from thalweg.shared.spec.optimizer import Optimizer
 from thalweg.shared.store import models
 from thalweg.shared.store.blobs import Blobs
 from thalweg.shared.store.stores import Store
@@ -46,6 +47,7 @@ class FittedModel(Record):
     written: str  # the job as its user wrote it, in JSON, for children to inherit
     uncertainty: Uncertainty | None = None
     map: Map | None = None
+    refit: Optimizer | None = None  # for a child of a network that `auto` fitted
     secants: Array | None = None  # [pair, (move, change in gradient), input]: spares a child the search for them
 
     def save(self, blobs: Blobs, folder: str) -> None:

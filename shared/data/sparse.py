@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 import scipy  # which imports its parts on first use
 
 from thalweg.shared.data.cells import coded
-from thalweg.shared.data.lines import whole_lines
+from thalweg.shared.data.lines import READING_THREADS, whole_lines
 from thalweg.shared.errors import Invalid
+from thalweg.shared.pipeline import in_order
 from thalweg.shared.records import Array
 
 SPARSE = pa.list_(pa.struct([("index", pa.int64()), ("value", pa.float64())]))
@@ -97,12 +98,13 @@ def checked(column: pa.Array) -> pa.Array:
 
 
 def libsvm_batches(path: Path) -> Iterator[pa.RecordBatch]:
-    rows = 0
-    for whole in whole_lines(path):
-        lines = pc.split_pattern(pa.array([whole.decode("utf-8-sig")]), "\n").flatten()
-        lines = pc.ascii_trim_whitespace(pc.list_element(pc.split_pattern(lines, "#", max_splits=1), 0))
-        lines = pc.binary_join_element_wise(lines.filter(pc.not_equal(lines, "")), " ", "")
-        halves = pc.ascii_split_whitespace(lines, max_splits=1)
-        features = parse_pairs(pc.list_element(halves, 1), rows + 1)
-        yield pa.record_batch([pc.list_element(halves, 0), features], [LABEL_COLUMN, SPARSE_COLUMN])
-        rows += len(lines)
+    return in_order(lambda numbered: _of_lines(*numbered), whole_lines(path), READING_THREADS)
+
+
+def _of_lines(first: int, block: bytes) -> pa.RecordBatch:
+    lines = pc.split_pattern(pa.array([block.decode("utf-8-sig")]), "\n").flatten()
+    lines = pc.ascii_trim_whitespace(pc.list_element(pc.split_pattern(lines, "#", max_splits=1), 0))
+    halves = pc.ascii_split_whitespace(pc.binary_join_element_wise(lines, " ", ""), max_splits=1)
+    columns = [pc.list_element(halves, 0), parse_pairs(pc.list_element(halves, 1), first)]
+    batch, filled = pa.record_batch(columns, [LABEL_COLUMN, SPARSE_COLUMN]), pc.not_equal(lines, "")
+    return batch.filter(filled) if filled.false_count else batch

@@ -25,6 +25,7 @@ from thalweg.shared.spec.optimizer import Optimizer, Schedule
 
 _MOST_ROWS_UPDATE_BY_UPDATE = 10_000
 _NETWORK_UPDATES_A_ROUND = 16  # networks that drift further apart do not average well
+_DECAY, _DECAY_OF_AN_OVERFIT = 0.01, 0.1
 _TRIAL_UPDATES = 40
 _TRIAL_FACTOR = 3
 
@@ -41,10 +42,13 @@ class TextbookState(State):
 class Textbook:
     state_type = TextbookState
 
-    def __init__(self, objective: Objective, spec: JobSpec) -> None:
+    def __init__(self, objective: Objective, spec: JobSpec, refit: Optimizer | None = None) -> None:
+        """`refit`: what `auto` stands for, from `bequest` of a parent that was fitted to much the same rows."""
         self.objective, self.problem, self.form, self.spec = objective, objective.problem, objective.form, spec
         problem, rows, is_auto = self.problem, objective.shards.rows, spec.optimizer.name == "auto"
-        self.optimizer = Optimizer(name="adam", weight_decay=0.01 * problem.cold) if is_auto else spec.optimizer
+        self.refit = refit if is_auto else None
+        automatic = Optimizer(name="adam", weight_decay=_DECAY * problem.cold)
+        self.optimizer = self.refit or (automatic if is_auto else spec.optimizer)
         self.is_full_batch = self.optimizer.name == "gd"
         self.batch_size = (
             problem.rows if self.is_full_batch else min(self.optimizer.batch_size or self._batch_size(), max(rows))
@@ -55,7 +59,7 @@ class Textbook:
             self.per_round = 1
         elif len(rows) > 1 and self.form.hidden:
             self.per_round = math.ceil(self.per_epoch / math.ceil(self.per_epoch / _NETWORK_UPDATES_A_ROUND))
-        epochs = min(max(4000 / self.per_epoch, 12 if self.form.hidden else 50), 1000)
+        epochs = min(max(4000 / self.per_epoch, 12 if self.form.hidden else 50), 1000) / (4 if self.refit else 1)
         self.limits = limited(spec.stop, max_epochs=1000 if self.is_full_batch else math.ceil(epochs))
 
     def _batch_size(self) -> int:
@@ -82,7 +86,7 @@ class Textbook:
     def _schedule(self, horizon: float) -> Schedule:
         if (
             self.optimizer.schedule
-            or self.optimizer.learning_rate
+            or self.spec.optimizer.learning_rate
             or (self.is_full_batch and not self.form.loss.kinked)
         ):
             return self.optimizer.schedule or Schedule()
@@ -91,6 +95,11 @@ class Textbook:
     def settings(self, state: TextbookState) -> Optimizer:
         found = {"learning_rate": state.rate, "schedule": self._schedule(state.horizon), **self.optimizer.constants()}
         return self.optimizer.model_copy(update=found | ({} if self.is_full_batch else {"batch_size": self.batch_size}))
+
+    def bequest(self, state: TextbookState, overfits: bool) -> Optimizer:
+        """For a refit. Its own trial, from our minimum, would find that the best rate is next to none."""
+        decay = _DECAY_OF_AN_OVERFIT if overfits else _DECAY  # since most of its rows have been seen already
+        return Optimizer(name="adam", learning_rate=state.rate, weight_decay=decay)
 
     def start(self) -> TextbookState:
         problem, limits = self.problem, self.limits
@@ -212,7 +221,7 @@ class Textbook:
         notices = [not_converged(state, stop_reason)] if not self.form.hidden else []  # a network has no one optimum
         # A trial costs as much as an epoch or two, so a network that has learned is spared it.
         has_learned = self.form.hidden and state.at.value < self.problem.scale * self.problem.constant.loss / 2
-        if self.optimizer.learning_rate and state.updates and not has_learned:
+        if self.spec.optimizer.learning_rate and state.updates and not has_learned:
             good = self._good_rate()
             mend = f"Try {good:.2g}, or the `auto` optimizer."
             # A network in a poor local minimum has moved a long way, and its rate is not to blame.

@@ -100,3 +100,13 @@ def test_training_and_prediction_compute_the_same_network(client, activation):
     job, network = fitted(client, table, **AMOUNT, model=model, validation={"fraction": 0}, stop={"max_epochs": 10})
     errors = table["amount"] - network.predict(table).predictions
     assert job.metrics["loss"] == pytest.approx((errors**2).mean() / 2, rel=1e-5)
+
+
+def test_a_refit_takes_its_parents_rate_and_learns_what_has_changed(client):
+    before = mixed(4000)
+    after = before.assign(amount=before["amount"] + 2 * (before["group"] == "g001"))
+    parent_job, parent = fitted(client, before, **AMOUNT, model={"type": "mlp"})
+    job, _ = fitted(client, after, warm_start=parent)
+    assert job.spec.optimizer.learning_rate == parent_job.spec.optimizer.learning_rate
+    assert job.progress.epoch < parent_job.spec.stop.max_epochs / 3
+    assert job.metrics["validation"]["loss"] < 0.6 < 0.8 < job.metrics["validation"]["parent"]["loss"]
