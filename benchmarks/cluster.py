@@ -70,7 +70,7 @@ def recovery(folder):
 def scaling(folder):
     tables = {
         "narrow (2M x 100)": (data.frame_of(*data.dense(2_000_000, 100)), {"target": "y", **steps(300)}),
-        "softmax (1M x 20, 10 classes)": (mixed(1_000_000, numbers=20, levels=10), {"target": "group", **steps(100)}),
+        "softmax (1M x 20, 10 classes)": (mixed(1_000_000, numbers=20, levels=10), {"target": "group", **steps(400)}),
         "wide (4M rows, 100,000 levels)": (mixed(4_000_000, numbers=10, levels=100_000), {**EVENT, **steps(400)}),
     }
     with PostgreSQL() as postgresql, Cluster(folder, postgresql) as cluster:

@@ -120,13 +120,7 @@ def losses(folder):
                 )
                 goal = 3 if name in ("poisson", "tweedie", "elastic net") else 2
                 yield from both(case, goal, turns=2) if rows > 10**6 else [case.from_the_file(None)]
-                best = peers.fastest(case.objective, case.peers)
-                rivals = [
-                    peer
-                    for peer in case.peers
-                    if peer.seconds < min(1.5 * best.seconds, 2) and peer.gap < 10 * best.gap + 1e-4
-                ]
-                shortlist = [peers.loosened(peer) for peer in rivals or [best]] if rows == 100_000 else None
+                shortlist = peers.shortlist(case.objective, case.peers) if rows == 100_000 else None
 
 
 def untuned(folder):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from types import SimpleNamespace
@@ -16,7 +17,8 @@ from sklearn import linear_model, svm
 from benchmarks.timing import timed
 
 CORES = len(os.sched_getaffinity(0))
-_MOST_SECONDS = 12  # of a try, after which a peer that is still short of the optimum is taken as it is
+_MOST_REWEIGHTINGS = 10**7  # of rows, in statsmodels: each takes a matrix of them all
+_MOST_SECONDS = 15  # of a try, after which a peer that is still short of the optimum is taken as it is
 
 
 def _scikit_learn(objective, solver, tolerance):
@@ -25,11 +27,17 @@ def _scikit_learn(objective, solver, tolerance):
     # LIBLINEAR penalises the intercept, unless that is scaled up.
     liblinear = {"dual": solver.endswith("dual"), "intercept_scaling": 3, "random_state": 0}
     if solver == "sgd":  # a tighter tolerance is more epochs
-        settings = {"alpha": l2, "average": rows, "tol": None, "max_iter": int(0.3 / tolerance**0.5), "random_state": 0}
+        settings = {
+            "alpha": l2,
+            "average": rows // 2,
+            "tol": None,
+            "max_iter": 1 + int(0.3 / tolerance**0.5),
+            "random_state": 0,
+        }
         if loss == "hinge":
             return linear_model.SGDClassifier("hinge", learning_rate="invscaling", eta0=0.05, **settings)
         return linear_model.SGDRegressor(
-            loss.replace("absolute", "epsilon_insensitive"), epsilon=loss == "huber", **settings
+            loss.replace("absolute", "epsilon_insensitive"), epsilon=float(loss == "huber"), **settings
         )
     if objective.l1:
         return linear_model.ElasticNet(objective.l1 + l2, l1_ratio=objective.l1 / (objective.l1 + l2), **limits)
@@ -66,8 +74,11 @@ def _statsmodels(objective, solver, tolerance):
     """It has no penalty, and at ours that matters little."""
 
     def fit(x, y):
+        warnings.simplefilter("ignore")  # importing it turns them on again
         model = statsmodels.api.QuantReg(y, np.column_stack([np.ones(len(y)), x]))
-        found = model.fit(0.9 if objective.loss == "quantile" else 0.5, p_tol=tolerance, max_iter=100).params
+        found = model.fit(
+            0.9 if objective.loss == "quantile" else 0.5, p_tol=tolerance, max_iter=_MOST_REWEIGHTINGS // len(y) + 7
+        ).params
         return SimpleNamespace(intercept_=found[0], coef_=found[1:])
 
     return SimpleNamespace(fit=fit)
@@ -146,13 +157,14 @@ def _at_most(seconds):
 
 def _tuned(objective, peer, best_seconds):
     encoding_seconds, matrix = timed(partial(objective.design.matrix, peer.form))
-    trial, most_seconds = peer, min(best_seconds, _MOST_SECONDS)
-    # float32 is too coarse for some.
-    with contextlib.suppress(TimeoutError, np.linalg.LinAlgError, ValueError):
+    trial, most_seconds = peer, min(1.2 * best_seconds, _MOST_SECONDS)
+    with contextlib.suppress(TimeoutError, np.linalg.LinAlgError):  # float32 is too coarse for some
         while trial.tolerance > 5e-10:
-            with _at_most(1.5 * best_seconds + 0.1 if best_seconds < np.inf else 0):
+            with _at_most(2 * best_seconds + 0.3 if best_seconds < np.inf else 0):
                 seconds, fitted = timed(partial(trial.fit, objective, matrix))
             gap = objective.gap(fitted.intercept_, fitted.coef_)
+            if gap == peer.gap and seconds > 1:  # it stops at its limit on iterations
+                break
             peer = replace(trial, seconds=seconds, encoding_seconds=encoding_seconds, gap=gap)
             if gap <= objective.most_gap or seconds > most_seconds:
                 break
@@ -178,6 +190,18 @@ def fastest(objective, peers, with_encoding=False):
     )
 
 
-def loosened(peer):
-    """To be tuned again on more rows."""
-    return replace(peer, tolerance=min(peer.tolerance * 10**0.5, 0.1), seconds=np.inf, gap=np.inf)
+def shortlist(objective, peers):
+    """To be tuned again on far more rows: the best, those near it, and those that gain on the others with the rows."""
+    best = fastest(objective, peers)
+    near = [
+        peer for peer in peers if peer.seconds < 1.5 * best.seconds and peer.gap <= max(best.gap, objective.most_gap)
+    ]
+    gaining = [
+        peer
+        for peer in peers
+        if peer.library != "statsmodels" and (peer.library != "scikit-learn" or peer.solver == "sgd")
+    ]
+    return [
+        Peer(peer.library, peer.solver, peer.form, 0.1 if peer.solver == "sgd" else min(10 * peer.tolerance, 0.1))
+        for peer in dict.fromkeys([*gaining, best, *near])
+    ]

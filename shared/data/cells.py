@@ -123,7 +123,9 @@ def as_labels(cells: pa.Array) -> tuple[pa.Array, Array]:
         return _spelled(cells), np.arange(len(cells), dtype=np.int32)
     encoded = cells.dictionary_encode()
     labels, indices = encoded.dictionary, encoded.indices
-    if labels.type != pa.string() or len(labels) <= _PROBE:
+    if pa.types.is_integer(labels.type):
+        labels = pa.concat_arrays([labels.cast(pa.string()), _NO_LABEL])
+    elif labels.type != pa.string() or len(labels) <= _PROBE:
         labels = _spelled(labels)
     else:  # most text is spelled as it should be
         odd = pc.match_substring_regex(labels, _ODD_TEXT).fill_null(False)

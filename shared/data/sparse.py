@@ -65,7 +65,7 @@ def as_pairs(cells: pa.Array) -> pa.Array:
     return pc.binary_join(pa.ListArray.from_arrays(_pointers(cells).astype(np.int32), pairs), " ")
 
 
-def parse_pairs(cells: pa.Array, first_row: int = 1) -> pa.Array:
+def parse_pairs(cells: pa.Array, first_line: int | None = None) -> pa.Array:
     """Text such as "3:0.5 17:1" as sparse cells."""
     tokens = pc.ascii_split_whitespace(cells.cast(pa.string()).fill_null(""))
     flat, rows = tokens.flatten(), pc.list_parent_indices(tokens)
@@ -80,7 +80,8 @@ def parse_pairs(cells: pa.Array, first_row: int = 1) -> pa.Array:
         sound = pc.match_substring_regex(flat, pattern).to_numpy(zero_copy_only=False)
     if not sound.all():
         bad = int(sound.argmin())
-        raise Invalid("bad_cell", f"Row {first_row + rows[bad]}: {flat[bad].as_py()[:80]!r} is not `index:number`.")
+        where = f"Line {first_line + rows[bad]}" if first_line else f"Row {1 + rows[bad]}"
+        raise Invalid("bad_cell", f"{where}: {flat[bad].as_py()[:80]!r} is not `index:number`.")
     pointers = np.searchsorted(rows, np.arange(len(cells) + 1)).astype(np.int32)
     return pa.ListArray.from_arrays(pointers, pa.StructArray.from_arrays([indices, values], ["index", "value"]))
 

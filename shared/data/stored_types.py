@@ -42,6 +42,8 @@ def typed(column: pa.Array, decimal: str, as_text: bool, date_format: str | None
         return pc.divide(
             column.cast(pa.duration("us"), safe=False).cast(pa.int64()).cast(pa.float64(), safe=False), 1e6
         )
+    if pa.types.is_time64(kind):
+        column = column.cast(pa.time64("us"), safe=False)  # Python has no nanoseconds
     return _labelled(pa.array([None if value is None else str(value) for value in column.to_pylist()]))
 
 

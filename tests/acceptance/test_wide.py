@@ -89,7 +89,7 @@ def test_sentences_become_words(client):
 
 @pytest.mark.parametrize(
     ("line", "words"),
-    [("1 2:x", "Row 3: '2:x'"), ("1 7", "Row 3: '7'"), ("1 2:inf", "Row 3"), ("1 2:1 2:3", "index 2 twice")],
+    [("1 2:x", "Line 5: '2:x'"), ("1 7", "Line 5: '7'"), ("1 2:inf", "Line 5"), ("1 2:1 2:3", "index 2 twice")],
 )
 def test_a_broken_libsvm_row_is_named(client, tmp_path, line, words):
     (tmp_path / "rows").write_text(f"# a comment\n1 qid:3 1:1 4:2 # another\n\n-1\n{line}\n")

@@ -8,7 +8,7 @@ import typer
 from typer import Argument
 
 from thalweg.cli.jobspec import JobOptions, with_job_options
-from thalweg.cli.options import AsJson, Home, MaxEpochs, MaxSeconds, MaxSteps, Tolerance, connect, given
+from thalweg.cli.options import AsJson, Home, MaxEpochs, MaxSeconds, MaxSteps, Tolerance, connect, given, locate
 from thalweg.cli.output import print_result
 
 if TYPE_CHECKING:
@@ -22,8 +22,9 @@ JobId = Annotated[str, Argument(metavar="JOB")]
 @with_job_options
 def fit(options: JobOptions, as_json: AsJson = False, home: Home = None) -> None:
     """Upload a table, fit a model to it, and print the result."""
+    locate(options.file)
     with connect(home) as client:
-        fields = options.checked()
+        fields = options.checked()  # slow to import, so the service starts first
         dataset, columns = options.upload(client)
         follow(client, client.submit(dataset, **fields | columns), as_json)
 

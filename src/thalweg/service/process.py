@@ -10,22 +10,19 @@ from pathlib import Path
 from thalweg.shared import home
 
 
-class _Unwanted:
-    """Hides modules that libraries import if they can, and that only slow our start.
+class _WithoutPandas:
+    """Where pandas is installed, Arrow imports it to ask of each list whether it is a Series."""
 
-    Arrow, for one, imports pandas to ask of each list whether it is a Series.
-    """
-
-    names = {"pandas", "cffi", "yaml"}
-
-    @classmethod
-    def find_spec(cls, name: str, *_: object) -> None:
-        if name in cls.names:
+    @staticmethod
+    def find_spec(name: str, *_: object) -> None:
+        if name == "pandas":
             raise ModuleNotFoundError(name)
 
 
-def hide(name: str) -> None:
-    _Unwanted.names.add(name)
+def hide(*names: str) -> None:
+    """Modules that libraries import if they can, and that only slow our start."""
+    for name in names:
+        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
 
 
 def prepare(**settings: object) -> None:
@@ -33,7 +30,8 @@ def prepare(**settings: object) -> None:
     gc.disable()  # until `settle`: importing makes much, and little of it is garbage
     os.umask(0o077)  # all that it writes is private, even in a home folder that was there before
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # as a container's first process, it would be ignored
-    sys.meta_path.insert(0, _Unwanted)
+    hide("cffi", "yaml")
+    sys.meta_path.insert(0, _WithoutPandas)  # Arrow fails on a module that is hidden in the usual way
     os.environ.update({f"THALWEG_{name.upper()}": str(value) for name, value in settings.items() if value is not None})
     for name in [name for name in os.environ if name.startswith("CELERY_")]:
         del os.environ[name]  # another program's, and Celery would put them before our settings
