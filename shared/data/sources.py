@@ -26,7 +26,7 @@ _TEXT = rb"(\xef\xbb\xbf)?\s*"
 _SIGNATURES = {
     "parquet": rb"PAR1",
     "arrow": rb"ARROW1|\xff\xff\xff\xff",
-    "jsonl": _TEXT + rb'\{ *"[^\n]*\}\s*\n\s*\{|' + _TEXT + rb'\{ *"[^\n\[{]*\}\s*$',
+    "jsonl": _TEXT + rb'((#|//)[^\n]*\n)*\{ *"[^\n]*\}\s*\n\s*\{|' + _TEXT + rb'\{ *"[^\n\[{]*\}\s*$',
     "json": _TEXT + rb'(\[\s*)?\{\s*"',
     "libsvm": _TEXT + rb"(#[^\n]*\n\s*)*([+-]?[\d.]+[ \t\r]*\n\s*)*" + LIBSVM_ROW,
 }

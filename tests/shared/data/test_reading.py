@@ -124,3 +124,8 @@ def test_an_odd_cell_far_down_a_column_of_whole_numbers_reads_as_it_does_at_the_
     )
     assert down == up[::-1]
     assert down[-1]["n"] == (odd if odd in ("007", "0x1F") else float(odd) if odd else None)
+
+
+def test_json_lines_under_a_comment_are_not_taken_for_csv(tmp_path):
+    with pytest.raises(Invalid, match="Line 1 is not valid JSON"):
+        read(tmp_path, b'// exported\n{"a": 1, "b": 2}\n{"a": 3, "b": 4}\n')
