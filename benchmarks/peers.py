@@ -163,7 +163,7 @@ def _tuned(objective, peer, best_seconds):
             with _at_most(2 * best_seconds + 0.3 if best_seconds < np.inf else 0):
                 seconds, fitted = timed(partial(trial.fit, objective, matrix))
             gap = objective.gap(fitted.intercept_, fitted.coef_)
-            if gap == peer.gap and seconds > 1:  # it stops at its limit on iterations
+            if peer.library == "statsmodels" and gap == peer.gap:  # it stops at its limit on iterations
                 break
             peer = replace(trial, seconds=seconds, encoding_seconds=encoding_seconds, gap=gap)
             if gap <= objective.most_gap or seconds > most_seconds:

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import math
 import statistics
 import threading
 import time
@@ -30,7 +31,9 @@ def figure(number):
 
 def ratio(times, goal):
     """Bold if it falls short."""
-    return f"{figure(times)}x" if goal is None or times >= goal else f"**{times:.3g}x** ({goal}x)"
+    return (
+        f"{figure(times)}x" if goal is None or times >= goal else f"**{math.floor(100 * times) / 100:.2f}x** ({goal}x)"
+    )
 
 
 def anonymous_mib(pid="self"):

@@ -68,4 +68,5 @@ class Materials:
             shards = ShardSet(folder=folder, layout=layout, rows=[n for n, _ in counts], entries=[n for _, n in counts])
             return shards, shards.size
 
-        return CrewShards(crew, ShardSet.model_validate(self.reused("shards", rows.key(layout), build)))
+        key = rows.key(layout, complete={column.name for column in self.dataset.columns if not column.missing})
+        return CrewShards(crew, ShardSet.model_validate(self.reused("shards", key, build)))

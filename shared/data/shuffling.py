@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from thalweg.shared.data import kernels
-from thalweg.shared.data.encoding import Encoding
+from thalweg.shared.data.encoding import Encoding, Number
 from thalweg.shared.data.kernels import as_words
 from thalweg.shared.data.shards import Blocks, Layout, key_of
 from thalweg.shared.data.table import Table
@@ -38,13 +38,21 @@ class Rows(Record):
     encoding: Encoding
     weights: Array  # what a row's weight is multiplied by: one for all, or one for each class
 
-    def key(self, layout: Layout) -> str:
-        # Only what shapes the bytes, so that a child can share its parent's shards.
+    def key(self, layout: Layout, complete: set[str]) -> str:
+        """Of only what shapes the bytes, so that a child can share its parent's shards."""
+
+        def shaping_of(number: Number) -> list[Any]:
+            is_filled = not (number.term.factors or number.term.column in complete)
+            return [
+                number.term.factors or number.term.column,
+                number.centre,
+                number.scale,
+                number.width,
+                is_filled and number.fill,
+            ]
+
         shaping = [
-            feature.but(fill=feature.fill * feature.means[1:].any(), means=feature.means[1:] > 0, spreads=None)
-            if feature.form == "number"
-            else feature.but(means=None, spreads=None)
-            for feature in self.encoding.ordered
+            shaping_of(f) if f.form == "number" else f.but(means=None, spreads=None) for f in self.encoding.ordered
         ]
         return key_of(self.table, self.split, self.encoding.response, shaping, self.weights, layout)
 

@@ -164,21 +164,23 @@ def accumulate(
 @routine
 def _update(
     state: Array, rule: Any, gradient: Array, share: float, terms: Array, t: float, rate: float, constants: Array
-) -> None:
+) -> float:
     """One update of `state` (parameters, first and second moments) by `share` of `gradient`, which it uses up.
 
     The rows of `terms` are, by parameter: whether weight decay acts on it; and then, unless all
     are free and unpenalised, whether it is free, its l2, the point that l2 pulls to, and its l1.
+    Gives the gradient's squared length.
     """
-    parameters, is_plain = state[0], len(terms) == 1
-    for j in range(len(parameters) if is_plain else 0):
-        gradient[j] *= share
+    parameters, is_plain, square = state[0], len(terms) == 1, 0.0
+    for j in range(len(parameters)):
+        square, gradient[j] = square + gradient[j] * gradient[j], share * gradient[j]
     for j in range(0 if is_plain else len(parameters)):
-        gradient[j] = terms[1, j] * (share * gradient[j] + terms[2, j] * (parameters[j] - terms[3, j]))
+        gradient[j] = terms[1, j] * (gradient[j] + terms[2, j] * (parameters[j] - terms[3, j]))
     rule(parameters, gradient, state[1], state[2], t, rate, constants, terms[0])
     for j in range(0 if is_plain else len(parameters)):
         reach, w = rate * terms[4, j], parameters[j]
         parameters[j] = 0.0 if abs(w) <= reach else w - reach if w > 0 else w + reach
+    return square
 
 
 update = kernel((MATRIX, _RULE, VECTOR, REAL, given(REAL, 2), REAL, REAL, _IN))(_update)
@@ -204,11 +206,10 @@ def descend(
         accumulate(
             inputs, target, weight, offset, loss, shape, 0.0, build, seed, start, stop, state[0], gradient, none, totals
         )
-        square = 0.0
-        for j in range(len(gradient)):
-            square += gradient[j] * gradient[j]
+        square = _update(
+            state, rule, gradient, scale / (stop - start), terms, done + batch + 1, rates[batch], constants
+        )
         seen[0], seen[1] = totals[0], seen[1] + np.sqrt(square)
-        _update(state, rule, gradient, scale / (stop - start), terms, done + batch + 1, rates[batch], constants)
         gradient.fill(0)
 
 

@@ -20,6 +20,7 @@ from thalweg.shared.learn.shard import TILE
 from thalweg.shared.records import Array
 
 _RELU, _TANH = map(list(ACTIVATIONS).index, ("relu", "tanh"))
+_ROWS_TURNED = 32  # at a time, between [unit, row] and [row, unit]; one at a time misses the cache
 _SMALL_PRODUCT = 10**6  # multiplications, up to which OpenBLAS does not first copy its operands
 
 
@@ -74,18 +75,25 @@ def _signal(signals: Array, widths: Array, place: int, rows: int) -> Array:
 def _look_up(inputs: Any, row: int, by_input: Array, signal: Array, backwards: bool, square: bool) -> None:
     """Levels and sparse inputs: signal += by_input' X, or `backwards`, by_input += X signal'."""
     units, rows = signal.shape
-    (places, amounts), own = room_for_entries(inputs, row, row + rows), np.empty(units, signal.dtype)
-    for i in range(rows):
-        for k in range(units):
-            own[k] = signal[k, i]
-        for entry in range(entries(inputs, row + i, places, amounts)):
-            amount, place = amounts[entry] * amounts[entry] if square else amounts[entry], places[entry]
-            for k in range(units if backwards else 0):
-                by_input[place, k] += amount * own[k]
-            for k in range(0 if backwards else units):
-                own[k] += amount * by_input[place, k]
+    (places, amounts), by_row = room_for_entries(inputs, row, row + rows), np.empty((_ROWS_TURNED, units), signal.dtype)
+    for first in range(0, rows, _ROWS_TURNED):
+        some, count = np.uint64(first), min(_ROWS_TURNED, rows - first)
+        if backwards:
+            for k in range(units):
+                for i in range(count):
+                    by_row[i, k] = signal[k, some + np.uint64(i)]
+        else:
+            by_row.fill(0)
+        for i in range(count):
+            for entry in range(entries(inputs, row + first + i, places, amounts)):
+                amount, place = amounts[entry] * amounts[entry] if square else amounts[entry], places[entry]
+                for k in range(units if backwards else 0):
+                    by_input[place, k] += amount * by_row[i, k]
+                for k in range(0 if backwards else units):
+                    by_row[i, k] += amount * by_input[place, k]
         for k in range(0 if backwards else units):
-            signal[k, i] = own[k]
+            for i in range(count):
+                signal[k, some + np.uint64(i)] += by_row[i, k]
 
 
 @routine

@@ -133,6 +133,9 @@ class Objective:
 def mean_loss(
     shards: Shards, form: Form, parameters: Array, fold: Fold | None = None, first: int | None = None
 ) -> float:
-    sums = shards.ask(Score(form=form, parameters=parameters, fold=fold, loss_only=True), first)
+    """With `first`, on a sample of those shards."""
+    sums = shards.ask(
+        Score(form=form, parameters=parameters, fold=fold, loss_only=True, most_rows=first and 2**15), first
+    )
     loss = float(sums["loss"]) / max(float(sums["weight"]), 1e-300)
     return loss if math.isfinite(loss) else math.inf

@@ -162,13 +162,15 @@ class LocalSteps(_Question):
 class Score(_Question):
     kind: Literal["score"] = "score"
     loss_only: bool = False
+    most_rows: int | None = None
 
     def _answer(self, shard: Shard, index: int) -> Sums:
         form, sums = self.form, Sums()
         step = TILE * max(_MARGINS_AT_ONCE // form.outputs // TILE, form.size // 2**10, 1)
-        for start in range(0, shard.rows or 1, step):
-            target = shard.target[start : start + step]
-            weight = shard.weight[start : start + step] if len(shard.weight) else np.ones(len(target))
+        targets = shard.target[: self.most_rows]
+        for start in range(0, len(targets) or 1, step):
+            target = targets[start : start + step]
+            weight = shard.weight[start : start + len(target)] if len(shard.weight) else np.ones(len(target))
             margin = form.margins(shard, self.parameters, start, start + len(target))
             value = form.derivatives(margin, target, 0.0)[0]
             add(sums, {"loss": np.array(weight @ value), "weight": np.array(weight.sum())})

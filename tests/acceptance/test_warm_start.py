@@ -90,3 +90,15 @@ def test_the_other_class_as_the_event_turns_the_signs(client):
 def test_a_parent_that_cannot_serve_is_refused(client, parent):
     assert refusal(client, mixed(50), warm_start="model_0").code == "model_not_found"
     assert refusal(client, mixed(50).assign(x0=["a", "b"] * 25), warm_start=parent).code == "column_changed_type"
+
+
+def test_rows_with_gaps_are_scored_with_each_models_own_fill_values(client):
+    """A child and a cold fit of the same rows differ in nothing else that shapes their shards."""
+    table = mixed(200)
+    parent = fitted(client, table.assign(x0=table["x0"] + 5), **AMOUNT)[1]
+    dataset, gappy = client.upload(table), table.assign(x0=table["x0"].where(table.index % 2 == 0))
+    held = client.upload(gappy)
+    for start in ({}, {"warm_start": parent}):
+        model = fitted(client, dataset, **AMOUNT, **start)[1]
+        errors = gappy["amount"] - model.predict(gappy).predictions
+        assert client.evaluate(model, held)["loss"] == pytest.approx((errors**2).mean() / 2)
