@@ -99,7 +99,7 @@ def test_a_dataset_expires(fragile):
 def test_a_full_disk_fails_the_job_and_harms_nothing_stored(tmp_path, table):
     disk = tmp_path / "disk"
     disk.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=9m", "tmpfs", disk], capture_output=True).returncode:
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=13m", "tmpfs", disk], capture_output=True).returncode:
         pytest.skip("needs the right to mount a small file system")
     try:
         with Service(tmp_path, workers=1, storage_url=str(disk)) as service:
