@@ -4,13 +4,14 @@ from fastapi.concurrency import run_in_threadpool
 from thalweg.api.common import Stored, WaitingQuery, once_ended, recent_models
 from thalweg.api.submission import rows_of
 from thalweg.shared.data.inline import inline_batch
-from thalweg.shared.data.model import load_model
+from thalweg.shared.data.model import FittedModel, load_model
 from thalweg.shared.data.predicting import predict_inline
 from thalweg.shared.data.suiting import check_table
 from thalweg.shared.errors import Invalid
 from thalweg.shared.spec.dataset import Dataset
 from thalweg.shared.spec.model import BatchRequest, EvaluateRequest, Evaluation, Predictions, PredictRequest
 from thalweg.shared.store import datasets, evaluations, models, tables
+from thalweg.shared.store.stores import Store
 
 router = APIRouter(prefix="/v1", tags=["predictions"])
 _EVALUATE_SECONDS = 60
@@ -22,11 +23,15 @@ async def predict(request: Request, id: str, rows: PredictRequest) -> Prediction
     """Columns are matched by name, and others are ignored."""
     if (model := recent_models.get(id)) and len(await request.body()) < _QUICK_BYTES:
         return predict_inline(model, inline_batch(rows.data))  # handing it to a thread would take longer
-    model = await run_in_threadpool(load_model, request.app.state.store, id)
-    predictions = await run_in_threadpool(lambda: predict_inline(model, inline_batch(rows.data)))
+    model, predictions = await run_in_threadpool(_load_and_predict, request.app.state.store, id, rows)
     if models.is_id(id) and not model.map and sum(layer.size for layer in model.layers[1:]) < _QUICK_WEIGHTS:
         recent_models[id] = model
     return predictions
+
+
+def _load_and_predict(store: Store, id: str, rows: PredictRequest) -> tuple[FittedModel, Predictions]:
+    model = load_model(store, id)
+    return model, predict_inline(model, inline_batch(rows.data))
 
 
 @router.post("/models/{id}/predictions", status_code=202)

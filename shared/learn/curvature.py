@@ -84,9 +84,8 @@ def precondition(objective: Objective, at: Evaluation, rows: float, thinned: boo
         if linked:  # each input's cross with the constant follows from the diagonal, without the sample's noise
             known = diagonal[k, head:] * ratios * matrix[0, 0] / (diagonal[k, 0] or 1)
             if linked > 1:
-                cross *= np.divide(known, cross[:, 0], out=0 * known, where=known * cross[:, 0] > 0).clip(0, 16)[
-                    :, None
-                ]
+                missed_by = np.divide(known, cross[:, 0], out=0 * known, where=known * cross[:, 0] > 0)
+                cross *= np.minimum(missed_by, 16)[:, None]
             cross[:, 0] = known
         if found.whole and outputs == 1 and least_remainder(root) < WELL_CONDITIONED and affords_qr(problem):
             rows_of_root = np.vstack([root_by_qr(objective, at.parameters, "loss"), np.diag(np.sqrt(damping))])

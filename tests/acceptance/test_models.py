@@ -247,3 +247,14 @@ def test_a_model_that_was_just_used_is_gone_once_deleted_and_a_name_follows_at_o
             assert reply["predictions"] == [pytest.approx(expected)]
     second.delete()
     assert http.post(f"/v1/models/{second.id}/predict", json={"data": [{"x": 1}]}).status_code == 404
+
+
+def test_mapped_arrays_and_categorical_frames_upload_as_they_are(client, tmp_path):
+    np.save(tmp_path / "x.npy", np.array([[0, 1.5], [1, np.nan], [2, 4]] * 200))
+    columns = client.upload(np.load(tmp_path / "x.npy", mmap_mode="r")).columns
+    assert [(column.missing, column.max) for column in columns] == [(0, 2), (200, 4)]
+    cells = ["a", "b", None] * 9
+    for frame in (pl.DataFrame({"c": cells}, {"c": pl.Categorical}), pd.DataFrame({"c": pd.Categorical(cells)})):
+        (column,) = client.upload(frame).columns
+        assert (column.values, column.missing) == (["a", "b"], 9)
+    assert client.upload(pd.DataFrame({"c": pd.cut(range(30), 3)})).columns[0].distinct == 3

@@ -67,7 +67,7 @@ def as_arrow(frame: Any) -> Any:
 
 def _transposed(matrix: Any) -> Any:
     """A block of rows at a time, which stays in cache where a whole column does not."""
-    columns = type(matrix)(matrix.shape[::-1], matrix.dtype)
+    columns = matrix[:1].T.repeat(len(matrix), axis=1)  # room for them, without importing NumPy
     for start in range(0, len(matrix), 256):
         columns[:, start : start + 256] = matrix[start : start + 256].T
     return columns
