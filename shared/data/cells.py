@@ -129,7 +129,7 @@ def as_labels(cells: pa.Array) -> tuple[pa.Array, Array]:
         labels = _spelled(labels)
     else:  # most text is spelled as it should be
         odd = pc.match_substring_regex(labels, _ODD_TEXT).fill_null(False)
-        respelled = pa.array(list(map(label_of, labels.filter(odd).to_pylist())), pa.string())
+        respelled = _spelled(labels.filter(odd))[:-1]
         labels = pa.concat_arrays([pc.replace_with_mask(labels, odd, respelled), _NO_LABEL])
     indices = indices.cast(pa.int32()).fill_null(len(labels) - 1) if indices.null_count else indices
     return labels, np.asarray(indices.to_numpy(), np.int32)

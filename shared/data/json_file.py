@@ -9,10 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from thalweg.shared.data.inline import batch_of, column_names
-from thalweg.shared.data.lines import READING_THREADS, whole_lines
+from thalweg.shared.data.lines import parsed_blocks
 from thalweg.shared.errors import Invalid
 from thalweg.shared.limits import enforce, over_limit
-from thalweg.shared.pipeline import in_order
 
 _HEAD_BYTES = 2**15
 
@@ -31,7 +30,7 @@ def json_batches(path: Path) -> Iterator[pa.RecordBatch]:
 
 
 def json_lines_batches(path: Path) -> Iterator[pa.RecordBatch]:
-    return in_order(lambda numbered: _of_lines(*numbered), whole_lines(path), READING_THREADS)
+    return parsed_blocks(path, _of_lines)
 
 
 def _of_lines(first: int, block: bytes) -> pa.RecordBatch:
@@ -41,7 +40,7 @@ def _of_lines(first: int, block: bytes) -> pa.RecordBatch:
 
 
 def _of_even_rows(block: bytes) -> pa.RecordBatch | None:
-    """By Arrow, ten times as fast, where rows are flat and each column has one type. Else `batch_of` has the rules."""
+    """By Arrow, for speed, where rows are flat and each column has one type. Else `batch_of` has the rules."""
     import pyarrow.json
 
     def read(lines: bytes, schema: pa.Schema | None) -> pa.Table:

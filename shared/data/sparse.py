@@ -10,9 +10,8 @@ import pyarrow.compute as pc
 import scipy  # which imports its parts on first use
 
 from thalweg.shared.data.cells import coded
-from thalweg.shared.data.lines import READING_THREADS, whole_lines
+from thalweg.shared.data.lines import parsed_blocks
 from thalweg.shared.errors import Invalid
-from thalweg.shared.pipeline import in_order
 from thalweg.shared.records import Array
 
 SPARSE = pa.list_(pa.struct([("index", pa.int64()), ("value", pa.float64())]))
@@ -99,7 +98,7 @@ def checked(column: pa.Array) -> pa.Array:
 
 
 def libsvm_batches(path: Path) -> Iterator[pa.RecordBatch]:
-    return in_order(lambda numbered: _of_lines(*numbered), whole_lines(path), READING_THREADS)
+    return parsed_blocks(path, _of_lines)
 
 
 def _of_lines(first: int, block: bytes) -> pa.RecordBatch:
