@@ -18,6 +18,7 @@ class NewDataset(ReadOptions):
     name: Name | None = None
     parts: bool = Field(False, description="Send no file now; PUT the parts, then complete the dataset.")
     expires_in: float | None = Field(None, gt=0, le=1e10, description="Seconds until it is deleted.")
+    loan: uploads.Loan = None
 
 
 @router.post("", status_code=201, openapi_extra=uploads.BODY)
@@ -29,7 +30,7 @@ async def upload_dataset(request: Request, store: Stored, new: Annotated[NewData
         return datasets.create(store, new.name or filename, options, new.expires_in, upload)
 
     if not new.parts:
-        return await uploads.store_upload(request, store, create)
+        return await uploads.store_upload(request, store, new.loan, create)
     async for chunk in request.stream():
         if chunk:
             raise Invalid("unexpected_file", "With `parts`, send no file here. PUT each one as a part.")
@@ -37,10 +38,12 @@ async def upload_dataset(request: Request, store: Stored, new: Annotated[NewData
 
 
 @router.put("/{id}/parts/{path:path}", status_code=204, openapi_extra=uploads.BODY)
-async def upload_part(request: Request, store: Stored, id: str, path: Annotated[Name, Path(min_length=1)]) -> None:
+async def upload_part(
+    request: Request, store: Stored, id: str, path: Annotated[Name, Path(min_length=1)], loan: uploads.Loan = None
+) -> None:
     """Add or replace one file. Folders in `path` that are named `key=value` become columns."""
     datasets.require_open(await run_in_threadpool(datasets.get, store, id))
-    await uploads.store_upload(request, store, lambda upload, _: datasets.put_part(store, id, path, upload))
+    await uploads.store_upload(request, store, loan, lambda upload, _: datasets.put_part(store, id, path, upload))
 
 
 @router.post("/{id}/complete", status_code=202)

@@ -2,16 +2,19 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
-from typing import Any, TypeVar
+from typing import Annotated, Any, BinaryIO, TypeVar
 
-from fastapi import Request
+from fastapi import Query, Request
 from fastapi.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 
+from thalweg.shared import loans
 from thalweg.shared.errors import Invalid
+from thalweg.shared.store import borrowed
 from thalweg.shared.store.stores import Store
 
 Reply = TypeVar("Reply")
+Loan = Annotated[str | None, Query(pattern=loans.PATTERN, description="For our client on the service's own machine.")]
 _BYTES_A_WRITE = 2**21
 _FILE = {"type": "string", "format": "binary"}
 BODY: dict[str, Any] = {
@@ -24,25 +27,33 @@ BODY: dict[str, Any] = {
 }
 
 
-async def store_upload(request: Request, store: Store, name_it: Callable[[str, str | None], Reply]) -> Reply:
+async def store_upload(
+    request: Request, store: Store, loan: str | None, name_it: Callable[[str, str | None], Reply]
+) -> Reply:
     """`name_it` gets the blob's folder and the file's own name, and commits the row that names the folder."""
     with contextlib.ExitStack() as filling:
         folder = await run_in_threadpool(filling.enter_context, store.filling("upload"))
+        if loan:
+            await run_in_threadpool(borrowed.borrow, store, loan, folder)
+            return await run_in_threadpool(name_it, folder, None)
         with contextlib.ExitStack() as writing:
             file = writing.enter_context(store.blobs.writing(f"{folder}/file"))
             async with _body(request) as (chunks, filename):
-                held: list[bytes] = []
-                size = 0
-                async for chunk in chunks:
-                    held.append(chunk)
-                    if (size := size + len(chunk)) >= _BYTES_A_WRITE:
-                        await run_in_threadpool(file.writelines, held)
-                        held, size = [], 0
-            file.writelines(held)
+                await _write(chunks, file)
             if not file.tell():
                 raise Invalid("empty_file", "The file is empty. Send it as the body, or as the form field `file`.")
             await run_in_threadpool(writing.close)
         return await run_in_threadpool(name_it, folder, filename)
+
+
+async def _write(chunks: AsyncIterator[bytes], file: BinaryIO) -> None:
+    held, size = [], 0
+    async for chunk in chunks:
+        held.append(chunk)
+        if (size := size + len(chunk)) >= _BYTES_A_WRITE:
+            await run_in_threadpool(file.writelines, held)
+            held, size = [], 0
+    file.writelines(held)
 
 
 @contextlib.asynccontextmanager

@@ -7,6 +7,7 @@ from functools import partial
 
 from benchmarks.timing import Contender
 from tests.deployments import THALWEG, Service, environment
+from thalweg import Client
 from thalweg.client.tables import chunks_of
 
 
@@ -68,8 +69,8 @@ class _Client:
 
 
 class _Cli:
-    def __init__(self, url):
-        self.variables = environment(url=url)
+    def __init__(self, home):
+        self.variables = environment(home=home)
 
     def _run(self, *arguments, job=None):
         fields = [f"--set={name}={json.dumps(value)}" for name, value in (job or {}).items()]
@@ -93,10 +94,14 @@ class _Cli:
 
 
 class Thalweg(Service):
-    """An embedded service, as contenders."""
+    """An embedded service, as contenders. The client and the CLI find it by its home folder, as they do by default."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.client = self.enter_context(Client(home=self.home))
 
     def every_way(self, work, *arguments, quality=None):
-        ways = {"HTTP": _Http(self.http), "Client": _Client(self.client), "CLI": _Cli(self.url)}
+        ways = {"HTTP": _Http(self.http), "Client": _Client(self.client), "CLI": _Cli(self.home)}
         return [self.contender(partial(getattr(way, work), *arguments), quality, name) for name, way in ways.items()]
 
     def contender(self, run, quality=None, name="Client"):

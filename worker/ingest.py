@@ -1,10 +1,11 @@
 """The task that turns uploaded files into a table."""
 
+import contextlib
 from collections.abc import Iterator
 
 from thalweg.shared.data.sources import FileSource
 from thalweg.shared.data.table import ingest
-from thalweg.shared.store import datasets, tasks
+from thalweg.shared.store import borrowed, datasets, tasks
 from thalweg.worker.crew import Crew
 
 
@@ -16,10 +17,12 @@ def ingest_dataset(crew: Crew) -> None:
 
     def sources() -> Iterator[FileSource]:
         for place, folder in files:
-            yield FileSource(store.blobs.path(f"{folder}/file"), options, store.settings.home, place, lease.check)
+            reading.enter_context(borrowed.unchanged(path := store.blobs.path(f"{folder}/file")))
+            yield FileSource(path, options, store.settings.home, place, lease.check)
 
     with store.filling("table", claim.id) as folder:
-        ingested = ingest(sources, store.blobs, folder, store.settings.threads, lease.check)
+        with contextlib.ExitStack() as reading:
+            ingested = ingest(sources, store.blobs, folder, store.settings.threads, lease.check)
         with tasks.fenced(store, claim) as connection:
             tasks.end(connection, "ingest", claim.subject, "ready", **ingested.fields())
             uploads = datasets.drop_uploads(connection, claim.subject)

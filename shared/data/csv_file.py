@@ -28,6 +28,7 @@ class CsvFile:
     options: ReadOptions  # with nothing left open
     names: list[str]
     skipped_lines: int  # titles and the header
+    fractions: frozenset[int]  # the places of columns that begin with plain numbers, not all of them whole
 
     @classmethod
     def open(cls, path: Path, given: ReadOptions) -> "CsvFile":
@@ -58,6 +59,7 @@ class CsvFile:
             given.model_copy(update=found),
             names=_names(first, rest, width) if header else [""] * width,
             skipped_lines=rows[titles].last_line if header else rows[titles - 1].last_line if titles else 0,
+            fractions=_fractions(rest if header else [first, *rest], decimal),
         )
 
 
@@ -140,6 +142,17 @@ def _names(header: list[str], rest: list[list[str]], width: int) -> list[str]:
     if len(header) < width and not any(cell for cells in rest for cell in cells[len(header) :]):
         return header + [""] * (width - len(header))
     return header[:width]
+
+
+def _fractions(rows: list[list[str]], decimal: str) -> frozenset[int]:
+    plain, fraction = re.compile(rf"-?\d+([{decimal}]\d+)?([eE][+-]?\d+)?"), re.compile(rf"[{decimal}]0*[1-9]\d*$")
+    columns = enumerate(itertools.zip_longest(*rows[:50], fillvalue=""))
+    return frozenset(
+        place
+        for place, cells in columns
+        if any(map(fraction.search, cells))
+        and all(plain.fullmatch(cell) or cell.lower() in MISSING_WORDS for cell in cells)
+    )
 
 
 def _decimal_mark(rows: list[list[str]], delimiter: str) -> str:

@@ -29,8 +29,8 @@ def json_batches(path: Path) -> Iterator[pa.RecordBatch]:
     yield batch_of(data)
 
 
-def json_lines_batches(path: Path) -> Iterator[pa.RecordBatch]:
-    return parsed_blocks(path, _of_lines)
+def json_lines_batches(path: Path, threads: int) -> Iterator[pa.RecordBatch]:
+    return parsed_blocks(path, _of_lines, threads)
 
 
 def _of_lines(first: int, block: bytes) -> pa.RecordBatch:

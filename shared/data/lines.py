@@ -2,28 +2,35 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
 
-from thalweg.shared.limits import enforce, limits
+from thalweg.shared.limits import limits, over_limit
 from thalweg.shared.pipeline import in_order
 
-_READING_THREADS = 4
+
+def parsed_blocks(path: Path, parse: Callable[[int, bytes], pa.RecordBatch], threads: int) -> Iterator[pa.RecordBatch]:
+    """`parse` takes the number of a block's first line, and the block without its last line end."""
+
+    def numbered() -> Iterator[tuple[int, bytes]]:
+        first = 1
+        with path.open("rb") as file:
+            for block in whole_lines(file, limits().line_size, b"\n"):
+                yield first, block.removesuffix(b"\n")
+                first += block.count(b"\n")
+
+    return in_order(lambda item: parse(*item), numbered(), threads)
 
 
-def parsed_blocks(path: Path, parse: Callable[[int, bytes], pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """`parse` takes the number of a block's first line, and the block. Several blocks are parsed at once."""
-    return in_order(lambda numbered: parse(*numbered), _whole_lines(path), _READING_THREADS)
-
-
-def _whole_lines(path: Path) -> Iterator[tuple[int, bytes]]:
-    """Blocks of the file, each without its last line end, and after the number of its first line."""
-    with path.open("rb") as file:
-        first, rest = 1, b""
-        while len(block := file.read(limits().line_size)) == limits().line_size:
-            whole, line_end, rest = (rest + block).rpartition(b"\n")
-            enforce("line_size", len(rest), "A line is too long")
-            if line_end:
-                yield first, whole
-                first += whole.count(b"\n") + 1
-        yield first, (rest + block).removesuffix(b"\n")
+def whole_lines(stream: IO[bytes], size: int, line_ends: bytes) -> Iterator[bytes]:
+    """Blocks of about `size` bytes. All but the last end in the first of `line_ends` that they hold."""
+    rest, block = b"", stream.read(size)
+    while following := stream.read(size):
+        if cut := next(filter(None, (block.rfind(end) + 1 for end in line_ends)), 0):
+            yield rest + memoryview(block)[:cut]
+            rest = b""
+        if len(rest := rest + block[cut:]) > size:
+            raise over_limit("line_size", "A line is too long")
+        block = following
+    yield rest + block

@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Protocol
@@ -46,17 +46,22 @@ def rows_a_part(columns: int) -> int:
 class Source(Protocol):
     options: ReadOptions
 
-    @property
-    def batches(self) -> Callable[[], Iterable[pa.RecordBatch]]:
-        """May be read more than once. `options` are settled by the time that the first batch comes."""
+    def batches(self, as_text: Collection[str], threads: int) -> Iterable[pa.RecordBatch]:
+        """May be read more than once. `options` are settled by the time that the first batch comes.
+
+        The columns in `as_text` must come as they were typed, and not as the numbers that they spell.
+        """
 
 
 @dataclass
 class MadeSource:
     """Rows that are at hand, or that a function makes."""
 
-    batches: Callable[[], Iterable[pa.RecordBatch]]
+    make: Callable[[], Iterable[pa.RecordBatch]]
     options: ReadOptions = field(default_factory=ReadOptions)
+
+    def batches(self, as_text: Collection[str], threads: int) -> Iterable[pa.RecordBatch]:
+        return self.make()
 
 
 @dataclass
@@ -69,34 +74,34 @@ class FileSource:
     place: str = ""
     on_progress: Callable[[], None] = lambda: None
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
+    def batches(self, as_text: Collection[str], threads: int) -> Iterator[pa.RecordBatch]:
         folders = (folder.partition("=") for folder in PurePosixPath(self.place).parent.parts)
         keys = {inline.column_names([unquote(key)])[0]: unquote(value) for key, equals, value in folders if equals}
         with (
             self._explaining_errors(),
             unpacked(self.path, self.options, self.scratch, self.on_progress) as (path, given),
         ):
-            for batch in self._read(path, given):
+            for batch in self._read(path, given, as_text, threads):
                 for key in [key for key in keys if key not in batch.schema.names]:
                     cell = pa.scalar(None if keys[key] == "__HIVE_DEFAULT_PARTITION__" else keys[key], pa.string())
                     batch = batch.append_column(key, pa.repeat(cell, len(batch)))
                 yield batch
 
-    def _read(self, path: Path, given: ReadOptions) -> Iterator[pa.RecordBatch]:
+    def _read(self, path: Path, given: ReadOptions, as_text: Collection[str], threads: int) -> Iterator[pa.RecordBatch]:
         format = given.format or _format_of(path)
         if format in ("csv", "xlsx"):
             file = CsvFile.open(path, given)
             self.options = file.options.model_copy(update={"format": format})
-            return csv_batches(file)
+            return csv_batches(file, as_text, threads)
         self.options = given.model_copy(update={"format": format})
-        readers: dict[str, Callable[[Path], Iterator[pa.RecordBatch]]] = {
-            "parquet": lambda path: _within_limits(_parquet_batches(path)),
-            "arrow": lambda path: _within_limits(_arrow_batches(path)),
-            "libsvm": libsvm_batches,
-            "json": json_batches,
-            "jsonl": json_lines_batches,
+        readers: dict[str, Callable[[], Iterator[pa.RecordBatch]]] = {
+            "parquet": lambda: _within_limits(_parquet_batches(path)),
+            "arrow": lambda: _within_limits(_arrow_batches(path)),
+            "libsvm": lambda: libsvm_batches(path, threads),
+            "json": lambda: json_batches(path),
+            "jsonl": lambda: json_lines_batches(path, threads),
         }
-        return readers[format](path)
+        return readers[format]()
 
     @contextlib.contextmanager
     def _explaining_errors(self) -> Iterator[None]:

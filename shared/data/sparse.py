@@ -97,8 +97,8 @@ def checked(column: pa.Array) -> pa.Array:
     return column
 
 
-def libsvm_batches(path: Path) -> Iterator[pa.RecordBatch]:
-    return parsed_blocks(path, _of_lines)
+def libsvm_batches(path: Path, threads: int) -> Iterator[pa.RecordBatch]:
+    return parsed_blocks(path, _of_lines, threads)
 
 
 def _of_lines(first: int, block: bytes) -> pa.RecordBatch:

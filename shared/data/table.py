@@ -96,13 +96,13 @@ class _Writer:
         self.read_as = ReadOptions()
 
     def write(self, sources: Iterable[Source], threads: int, on_progress: Callable[[], None]) -> None:
-        for tallies in in_order(self._write_part, enumerate(_parts(self._batches(sources))), threads):
+        for tallies in in_order(self._write_part, enumerate(_parts(self._batches(sources, threads))), threads):
             self._add(tallies)
             on_progress()
 
-    def _batches(self, sources: Iterable[Source]) -> Iterator[tuple[pa.RecordBatch, ReadOptions]]:
+    def _batches(self, sources: Iterable[Source], threads: int) -> Iterator[tuple[pa.RecordBatch, ReadOptions]]:
         for source in sources:
-            for batch in source.batches():
+            for batch in source.batches(self.as_text, threads):
                 self.read_as = source.options
                 yield batch, source.options
 

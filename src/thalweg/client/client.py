@@ -4,15 +4,13 @@ import sys
 import uuid
 import warnings
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import quote
 
-from thalweg.client import tables
+from thalweg.client import tables, uploading
 from thalweg.client.connection import Connection
 from thalweg.client.handles import Job, Model, path_of
-from thalweg.shared.errors import Failed, Invalid, ThalwegError
+from thalweg.shared.errors import Failed, ThalwegError
 from thalweg.shared.settings import Settings
 from thalweg.shared.spec.dataset import Dataset
 from thalweg.shared.spec.model import Evaluation
@@ -59,7 +57,7 @@ class Client:
         """Submit, wait, and give the model. Progress shows by default on a terminal and in a notebook."""
         if progress is None:
             progress = sys.stderr.isatty() or "ipykernel" in sys.modules
-        job = self.submit(rows, **fields)
+        job = self._submit(self._job_fields(rows, fields, may_wait=True))
         model = job.result(progress=progress)
         for warning in job.reply.warnings:
             warnings.warn(warning.message, FitWarning, stacklevel=2)
@@ -70,13 +68,18 @@ class Client:
 
         `fields` are the job's. `target` is a column's name, or else the values themselves.
         """
+        return self._submit(self._job_fields(rows, fields, may_wait=False))
+
+    def _submit(self, fields: dict[str, Any]) -> Job:
         once = {"Idempotency-Key": uuid.uuid4().hex}  # so that trying again is safe
-        return Job(self._connection, self._post("/v1/jobs", self._job_fields(rows, fields), headers=once))
+        return Job(self._connection, self._post("/v1/jobs", fields, headers=once))
 
     def sweep(self, rows: Any = None, *, wait: bool = True, **fields: Any) -> Sweep:
         """`fields`: the job's, and the sweep's `grid`, `random`, `trials`, `folds`, `metric` and `prune`."""
         own = {name: fields.pop(name) for name in SweepRequest.model_fields if name in fields}
-        sweep = Sweep.model_validate(self._post("/v1/sweeps", own | {"job": self._job_fields(rows, fields)}))
+        sweep = Sweep.model_validate(
+            self._post("/v1/sweeps", own | {"job": self._job_fields(rows, fields, may_wait=wait)})
+        )
         while wait and not sweep.ended:
             sweep = self.get_sweep(sweep.id, wait=30)
         return sweep
@@ -118,7 +121,9 @@ class Client:
         """From an exported file, or from a dictionary with `coefficients` by name, `target` and `loss`."""
         if isinstance(source, dict):
             return Model(self._connection, self._post("/v1/models", source, params={"name": name}))
-        return Model(self._connection, self._send_file("POST", "/v1/models", Path(source), {"name": name}))
+        return Model(
+            self._connection, uploading.send_file(self._connection, "POST", "/v1/models", Path(source), {"name": name})
+        )
 
     def download(self, dataset: Dataset | str, to: str | Path) -> None:
         """As Parquet if the file's name ends so, and otherwise as CSV."""
@@ -131,7 +136,7 @@ class Client:
         if isinstance(rows, Dataset):
             yield rows.id
             return
-        id = self.upload(rows, wait=False).id
+        id = uploading.upload(self._connection, rows, {}, may_wait=True).id
         try:
             yield id
         finally:
@@ -142,7 +147,7 @@ class Client:
         body = json.dumps(fields, default=tables.plain).encode()
         return self._call("POST", path, body=lambda: body, **options)
 
-    def _job_fields(self, rows: Any, fields: dict[str, Any]) -> dict[str, Any]:
+    def _job_fields(self, rows: Any, fields: dict[str, Any], may_wait: bool) -> dict[str, Any]:
         if not isinstance(values := fields.get("target"), str | None):
             rows, fields["target"] = tables.with_column(tables.as_arrow(rows), "target", values), "target"
         if isinstance(held := fields.get("validation"), Dataset):
@@ -150,7 +155,9 @@ class Client:
         if tables.is_inline(rows):
             fields["data"] = rows
         elif rows is not None:
-            fields["dataset"] = rows if isinstance(rows, Dataset) else self.upload(rows, wait=False)
+            fields["dataset"] = (
+                rows if isinstance(rows, Dataset) else uploading.upload(self._connection, rows, {}, may_wait)
+            )
         if isinstance(fields.get("dataset"), Dataset):
             fields["dataset"] = fields["dataset"].id
         if isinstance(parent := fields.get("warm_start"), Model | str):
@@ -161,34 +168,13 @@ class Client:
 
     def upload(self, rows: Any, *, wait: bool = True, **options: Any) -> Dataset:
         """A file, a folder of files or a frame. `options`: `name`, `expires_in`, and how to read a CSV file."""
-        if not tables.is_path(rows):
-            body = partial(tables.arrow_stream, tables.as_arrow(rows))
-            reply = self._call("POST", "/v1/datasets", params=options, body=body)
-        elif (path := Path(rows).expanduser()).is_dir():
-            reply = self._upload_folder(path, {"name": path.name} | options)
-        elif path.is_file():
-            reply = self._send_file("POST", "/v1/datasets", path, {"name": path.name} | options)
-        else:
-            raise Invalid("no_such_file", f"There is no file or folder {str(path)!r}.")
-        return self._ready(Dataset.model_validate(reply)) if wait else Dataset.model_validate(reply)
+        dataset = uploading.upload(self._connection, rows, options, may_wait=wait)
+        return self._ready(dataset) if wait else dataset
 
     def _ready(self, dataset: Dataset) -> Dataset:
-        while not dataset.ended:
-            dataset = self.dataset(dataset.id, wait=30)
-        if dataset.error:
-            raise Failed(dataset.error.code, dataset.error.message)
+        if error := (dataset := uploading.once_ended(self._connection, dataset)).error:
+            raise Failed(error.code, error.message)
         return dataset
-
-    def _upload_folder(self, folder: Path, options: dict[str, Any]) -> Any:
-        files = tables.files_in(folder)
-        dataset = path_of("datasets", self._call("POST", "/v1/datasets", params=options | {"parts": True})["id"])
-        for place, path in files.items():
-            self._send_file("PUT", f"{dataset}/parts/{quote(place)}", path, {})
-        return self._call("POST", f"{dataset}/complete")
-
-    def _send_file(self, method: str, to: str, path: Path, options: dict[str, Any]) -> Any:
-        length = {"Content-Length": str(path.stat().st_size)}
-        return self._call(method, to, params=options, headers=length, body=partial(tables.chunks_of, path))
 
     def dataset(self, id: str, *, wait: float = 0) -> Dataset:
         return Dataset.model_validate(self._call("GET", path_of("datasets", id), params={"wait": wait}))

@@ -32,6 +32,11 @@ class Connection:
         )
         self.url = self._embedded.url() if self._embedded else str(settings.url).rstrip("/")
 
+    @property
+    def home(self) -> Path | None:
+        """The service's folder, if that is how it was found."""
+        return self._embedded.folder if self._embedded else None
+
     def download(self, path: str, format: str, to: Path) -> None:
         """The file appears only once it is whole."""
         partial = to.with_name(f".{to.name}.partial")

@@ -10,11 +10,13 @@ import random
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.acceptance.test_files import workbook, zipped
 from thalweg import Invalid
+from thalweg.shared.data import csv_reading
+from thalweg.shared.data.lines import whole_lines
 from thalweg.shared.data.sources import FileSource
 from thalweg.shared.data.table import ingest
 from thalweg.shared.formats.tabular import download
@@ -129,3 +131,30 @@ def test_an_odd_cell_far_down_a_column_of_whole_numbers_reads_as_it_does_at_the_
 def test_json_lines_under_a_comment_are_not_taken_for_csv(tmp_path):
     with pytest.raises(Invalid, match="Line 1 is not valid JSON"):
         read(tmp_path, b'// exported\n{"a": 1, "b": 2}\n{"a": 3, "b": 4}\n')
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(csv_reading, "whole_lines", lambda stream, _, ends: whole_lines(stream, 150, ends))
+
+
+@pytest.mark.parametrize("form", ["csv", "all quoted", "tabs in UTF-16", "German"])
+@settings(derandomize=True, max_examples=30, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(rows=st.lists(ROW, min_size=10, max_size=30))
+def test_a_csv_file_reads_the_same_wherever_its_blocks_end(tmp_path_factory, small_blocks, form, rows):
+    rows = [(*row[:3], row[3] and f"{row[3]}\n\n,\r\nz") for row in rows]
+    assert read(tmp_path_factory.mktemp("read"), FORMS[form](rows)) == records(rows)
+
+
+def test_a_ragged_row_is_numbered_through_blocks_and_quoted_line_ends(tmp_path, small_blocks):
+    rows = b'1.5,"a\n\n\n\nb",5" pipe\n' * 100
+    with pytest.raises(Invalid, match="Row 102 of the file has 2 cells"):
+        read(tmp_path, b"x,note,part\n" + rows + b"1,2\n" + rows)
+
+
+@pytest.mark.parametrize(
+    ("odd", "read_as"), [("NA", None), (" n/A ", None), ('"1,234.5"', 1234.5), ("1e3", 1000), ("word", "word")]
+)
+def test_an_odd_cell_far_down_a_column_of_fractions(tmp_path, small_blocks, odd, read_as):
+    cells = [row["x"] for row in read(tmp_path, b"x,y\n" + b"0.50,0.5\n" * 300 + f"{odd},NA\n".encode() * 2)]
+    assert cells == ["0.50" if read_as == "word" else 0.5] * 300 + [read_as] * 2
