@@ -44,7 +44,7 @@ class Embedding:
         self.spec = resolved_columns(plan, ingredients.layout).model_copy(
             update={"model": plan.spec.model.model_copy(update={"perplexity": perplexity})}
         )
-        self.shards = materials.shards(encoding, ingredients.layout, np.ones(1))
+        self.shards = materials.shards(ingredients.survey, encoding, ingredients.layout, np.ones(1))
         found = materials.reused(
             "graph", key_of(self.shards.shards, perplexity), lambda folder: self._graph(folder, perplexity)
         )

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from thalweg.shared.data.encoding import Encoding
+from thalweg.shared.data.rows import Rows
 from thalweg.shared.data.shards import Layout, ShardSet, key_of
-from thalweg.shared.data.shuffling import GatherShards, Rows, ScatterParts
+from thalweg.shared.data.shuffling import CutShards, GatherShards, ScatterParts
 from thalweg.shared.data.survey import Survey, SurveyParts
 from thalweg.shared.data.table import Table
 from thalweg.shared.data.terms import Response, Split, Term
@@ -54,17 +55,21 @@ class Materials:
         work = SurveyParts(table=self.table, response=response, split=self.split, terms=terms)
         return Survey.model_validate(self.reused("survey", key_of(work), lambda _: (self.crew.total(work), 0)))
 
-    def shards(self, encoding: Encoding, layout: Layout, weights: Array) -> CrewShards:
+    def shards(self, survey: Survey, encoding: Encoding, layout: Layout, weights: Array) -> CrewShards:
         crew, store = self.crew, self.crew.store
         rows = Rows(table=self.table, split=self.split, encoding=encoding, weights=weights)
 
-        def build(folder: str) -> tuple[ShardSet, int]:
+        def scatter_and_gather(folder: str) -> list[list[int]]:
             pieces = store.new_folder("pieces", crew.lease.claim.id)
             try:
                 ends = np.array(crew.total(ScatterParts(layout=layout, pieces=pieces, rows=rows)))
-                counts = crew.total(GatherShards(layout=layout, pieces=pieces, folder=folder, ends=ends))
+                return crew.total(GatherShards(layout=layout, pieces=pieces, folder=folder, ends=ends))
             finally:
                 store.discard([pieces])
+
+        def build(folder: str) -> tuple[ShardSet, int]:
+            cut = CutShards(layout=layout, folder=folder, rows=rows, kept=survey.kept)
+            counts = scatter_and_gather(folder) if layout.scattered else crew.total(cut)
             shards = ShardSet(folder=folder, layout=layout, rows=[n for n, _ in counts], entries=[n for _, n in counts])
             return shards, shards.size
 

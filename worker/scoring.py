@@ -31,7 +31,7 @@ class HeldOut:
         )
         layout = Layout.of(encoding, self.target.rows, entries, JobSpec())
         layout = layout.but(weighted=layout.weighted or class_weights is not None)
-        self.shards = materials.shards(encoding, layout, np.ones(1) if class_weights is None else class_weights)
+        self.shards = materials.shards(survey, encoding, layout, np.ones(1) if class_weights is None else class_weights)
 
     def loss(self, form: Form, parameters: Array) -> float:
         return mean_loss(self.shards, *_with_unseen(form, parameters))

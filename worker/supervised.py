@@ -43,7 +43,10 @@ class Supervised:
             shares = means if len(means) > 1 else np.array([1 - means[0], means[0]])
             class_weights, means = 1 / (len(shares) * shares), np.full(len(means), 1 / len(shares))
         self.shards = materials.shards(
-            encoding, ingredients.layout, (np.ones(1) if class_weights is None else class_weights) / self.mean_weight
+            ingredients.survey,
+            encoding,
+            ingredients.layout,
+            (np.ones(1) if class_weights is None else class_weights) / self.mean_weight,
         )
         self.held_out = None
         if plan.validation:

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from thalweg.shared.data.encoding import INTERCEPT
+from thalweg.shared.data.shards import ShardSet
 from thalweg.shared.learn.objective import Objective
 from thalweg.shared.learn.rounds import Question, Sums
-from thalweg.shared.learn.shard import Shard
+from thalweg.shared.learn.shard import TILE, Shard
 from thalweg.shared.records import Array
 from thalweg.shared.spec.progress import Point
 from thalweg.shared.spec.views import Axis, Grid
 from thalweg.shared.store import history, jobs, surfaces, tasks
+from thalweg.shared.store.blobs import Blobs
 from thalweg.worker.crew import Crew
 from thalweg.worker.supervised import Supervised
 from thalweg.worker.training import gather
@@ -25,8 +27,6 @@ _MOST_GROWTH_SHOWN = 4  # of a diverging loss: further out, the valley would shr
 
 @dataclass(frozen=True)
 class _OneShard:
-    """Shards are shuffled, so the first rows of any one are a fair sample."""
-
     shard: Shard
 
     @property
@@ -41,10 +41,10 @@ def map_surface(crew: Crew) -> None:
     store, claim = crew.store, crew.lease.claim
     job, axes = surfaces.asked(store, claim.subject)
     training = Supervised(*gather(crew, jobs.get(store, job).spec), separated=False)
-    shard = training.shards.shards.map(int(np.argmax(training.shards.rows)), store.blobs)
+    shard, share = _fair_sample(training.shards.shards, store.blobs)
     points = history.overview(store, job, 200).points
     best = min(points, key=lambda point: point.loss)
-    loss_at = _plane(training, shard, best, axes)
+    loss_at = _plane(training, shard, share, best, axes)
 
     def place(point: Point) -> list[float]:
         return [(point.parameters or {})[name] for name in axes]
@@ -60,16 +60,32 @@ def map_surface(crew: Crew) -> None:
         x=Axis(name=axes[0], values=xs, lowest=None if lowest is None else lowest[0]),
         y=Axis(name=axes[1], values=ys, lowest=None if lowest is None else lowest[1]),
         loss=losses,
-        rows=min(shard.rows, _SAMPLE_ROWS),
+        rows=round(share * shard.rows),
     )
     with tasks.fenced(store, claim) as connection:
         tasks.end(connection, "surface", claim.subject, "succeeded", metrics={"grid": grid.model_dump()})
 
 
-def _plane(training: Supervised, shard: Shard, through: Point, axes: list[str]) -> Callable[[Array], float]:
+def _fair_sample(shards: ShardSet, blobs: Blobs) -> tuple[Shard, float]:
+    """With the share of its rows to use."""
+    if shards.layout.scattered or len(shards.rows) == 1:
+        return shards.map(int(np.argmax(shards.rows)), blobs), min(1, _SAMPLE_ROWS / max(shards.rows))
+    tiles = math.ceil(_SAMPLE_ROWS / TILE / len(shards.rows))
+    heads = [shards.map(index, blobs) for index in range(len(shards.rows))]
+    return Shard(
+        *(
+            np.concatenate([array[: tiles * (1 if array.ndim == 3 else TILE)] for array in arrays])
+            for arrays in zip(*heads, strict=True)
+        )
+    ), 1
+
+
+def _plane(
+    training: Supervised, shard: Shard, share: float, through: Point, axes: list[str]
+) -> Callable[[Array], float]:
     """The objective as a function of two coefficients in the data's units, with the others as at `through`."""
     encoding, held = training.ingredients.encoding, through.parameters or {}
-    objective, share = Objective(training.problem, _OneShard(shard)), min(1, _SAMPLE_ROWS / shard.rows)
+    objective = Objective(training.problem, _OneShard(shard))
     base = np.array([held.get(name, 0.0) for name in encoding.names])
     places = [encoding.names.index(name) for name in axes]
     means = encoding.means[places]

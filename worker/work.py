@@ -10,7 +10,7 @@ from cachetools import LRUCache, cached
 from pydantic import ConfigDict, Field, TypeAdapter
 
 from thalweg.shared.data.shards import ShardSet
-from thalweg.shared.data.shuffling import GatherShards, ScatterParts
+from thalweg.shared.data.shuffling import CutShards, GatherShards, ScatterParts
 from thalweg.shared.data.survey import SurveyParts
 from thalweg.shared.learn import rounds
 from thalweg.shared.learn.neighbours import FindNeighbours
@@ -98,7 +98,9 @@ class AskArrays(_Ask):
 
 
 ANY_WORK: TypeAdapter[Work[Any]] = TypeAdapter(
-    Annotated[AskShards | AskArrays | SurveyParts | ScatterParts | GatherShards, Field(discriminator="kind")],
+    Annotated[
+        AskShards | AskArrays | SurveyParts | ScatterParts | GatherShards | CutShards, Field(discriminator="kind")
+    ],
     config=ConfigDict(defer_build=True),
 )
 

@@ -43,7 +43,7 @@ class Ingredients:
             shape=model.shape(self.plan.loss),
             inputs=self.encoding.inputs,
             hidden=model.hidden if is_network else [],
-            outputs=len(target.classes or []) if target.is_multiclass else 1,
+            outputs=target.outputs,
             activation=model.activation,
             dropout=model.dropout,
             output_scale=self.spread or 1.0 if is_network and self.plan.traits.link == "identity" else 1.0,

@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from thalweg.shared.data.encoding import Encoding
-from thalweg.shared.learn.shard import TILE, Shard
+from thalweg.shared.learn.shard import TILE, Shard, samples_every_shard
 from thalweg.shared.records import Array, Record, pack
 from thalweg.shared.spec.job import MOST_SHARDS, JobSpec
 from thalweg.shared.store.blobs import Blobs
@@ -16,7 +16,7 @@ from thalweg.shared.store.blobs import Blobs
 Item = TypeVar("Item")
 _MOST_SMALL_CELLS = 2**22
 _MIB = 2**20
-_FORMAT = 1  # part of every key, so that a new layout finds none of the old shards
+_FORMAT = 2  # part of every key, so that a new layout finds none of the old shards
 
 
 class Layout(Record):
@@ -27,6 +27,7 @@ class Layout(Record):
     offset: bool
     sparse: Literal["no", "ones", "values"]
     small: bool  # numbers stay float64
+    scattered: bool  # each shard is drawn from the whole table, and not from one stretch of it
     seed: int
 
     @classmethod
@@ -41,14 +42,19 @@ class Layout(Record):
             wanted = min(rows / 10_001, max(2, rows / 250_000), 32)
         wanted = max(wanted, (4 * cells + 4 * entries) / ((128 if is_network else 48) * _MIB), 1)
         all_ones = all(bag.term.kind == "text" for bag in bags)
+        shards = min(2 ** int(math.log2(wanted)), MOST_SHARDS) if spec.shards == "auto" else spec.shards
+        asks_every_shard = (spec.model.type, spec.optimizer.name) == ("linear", "auto") and samples_every_shard(
+            encoding.inputs, encoding.response.target.outputs
+        )
         return cls(
-            shards=min(2 ** int(math.log2(wanted)), MOST_SHARDS) if spec.shards == "auto" else spec.shards,
+            shards=shards,
             dense=dense,
             coded=coded,
             weighted=encoding.response.weight is not None or spec.model.class_weight is not None,
             offset=encoding.response.has_offset,
             sparse="no" if not bags else "ones" if all_ones else "values",
             small=cells <= _MOST_SMALL_CELLS and spec.model.type == "linear",
+            scattered=shards > 1 and not (asks_every_shard and not bags and rows > 10_000 * shards),
             seed=spec.seed,
         )
 

@@ -95,6 +95,7 @@ class Survey(Record):
     """Of the rows that have a target and a weight."""
 
     offered: int  # rows, with or without those
+    kept: list[int]  # rows with them, in each part
     names: list[str]  # of the numbers
     moments: Array  # [the target and then each number, field]
     counts: dict[str, Counts]
@@ -110,7 +111,9 @@ class Survey(Record):
     def joined(self, other: "Survey") -> "Survey":
         """With the numbers of another survey of the same rows."""
         moments = np.vstack([self.moments, other.moments[1:]])
-        return Survey(offered=self.offered, names=self.names + other.names, moments=moments, counts=self.counts)
+        return Survey(
+            offered=self.offered, kept=self.kept, names=self.names + other.names, moments=moments, counts=self.counts
+        )
 
 
 class SurveyParts(Record):
@@ -136,18 +139,26 @@ class SurveyParts(Record):
         kernels.measure(target[None], target, weight, moments[:1])
         for run, block in number_blocks(numbers, columns, len(target)):
             kernels.measure(block, target, weight, moments[1:][run])
-        classes = len(self.response.target.classes or []) if self.response.target.is_multiclass else 0
+        classes = self.response.target.outputs * self.response.target.is_multiclass
         groups = min(classes, _MOST_GROUPS) or 2
         group = target.astype(np.int32) % groups if classes else (target > 0).astype(np.int32)
         counts = {term.name: _count(term, columns, weight, group, groups) for term in self.terms if not term.is_numeric}
         return self._within_limits(
-            Survey(offered=offered, names=[term.name for term in numbers], moments=moments, counts=counts)
+            Survey(
+                offered=offered,
+                kept=[int(moments[0, 0])],
+                names=[term.name for term in numbers],
+                moments=moments,
+                counts=counts,
+            )
         )
 
     def merge(self, left: Survey, right: Survey) -> Survey:
         counts = {name: known.merged(right.counts[name]) for name, known in left.counts.items()}
         moments = _merged_moments(left.moments, right.moments)
-        return self._within_limits(left.but(offered=left.offered + right.offered, moments=moments, counts=counts))
+        return self._within_limits(
+            left.but(offered=left.offered + right.offered, kept=left.kept + right.kept, moments=moments, counts=counts)
+        )
 
     def _within_limits(self, survey: Survey) -> Survey:
         for term in self.terms:

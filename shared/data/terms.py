@@ -113,6 +113,10 @@ class Target(Record):
     def is_multiclass(self) -> bool:
         return self.positive is None and self.classes is not None
 
+    @property
+    def outputs(self) -> int:
+        return len(self.classes or []) if self.is_multiclass else 1
+
     def values(self, column: pa.Array) -> Array:
         """float64, with NaN for rows to leave out. A class is its place."""
         if self.positive is None and self.classes is None:

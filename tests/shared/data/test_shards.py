@@ -9,8 +9,9 @@ from thalweg.client.tables import as_arrow
 from thalweg.shared.data import table
 from thalweg.shared.data.encoder import encode
 from thalweg.shared.data.plan import plan_job
+from thalweg.shared.data.rows import Rows
 from thalweg.shared.data.shards import Layout, ShardSet
-from thalweg.shared.data.shuffling import GatherShards, Rows, ScatterParts
+from thalweg.shared.data.shuffling import CutShards, GatherShards, ScatterParts
 from thalweg.shared.data.sources import MadeSource
 from thalweg.shared.data.survey import SurveyParts
 from thalweg.shared.learn.form import Form
@@ -22,8 +23,9 @@ ROWS = 2001
 
 
 @pytest.mark.parametrize("small", [True, False])
+@pytest.mark.parametrize("scattered", [True, False])
 @pytest.mark.parametrize("shards", [1, 7])
-def test_shards_hold_the_table(tmp_path, monkeypatch, small, shards):
+def test_shards_hold_the_table(tmp_path, monkeypatch, small, scattered, shards):
     random, blobs = np.random.default_rng(0), FolderBlobs(tmp_path)
     gappy = np.where(random.random(ROWS) < 0.2, np.nan, random.normal(-1e6, 3, ROWS))
     gappy[:400] = np.nan  # a whole part
@@ -59,7 +61,9 @@ def test_shards_hold_the_table(tmp_path, monkeypatch, small, shards):
     layout = Layout.of(encoding, ROWS, sparse.nnz, spec).but(small=small)
     rows = Rows(table=stored.table, split=None, encoding=encoding, weights=np.ones(1))
     ends = np.array(total(ScatterParts(layout=layout, pieces="pieces", rows=rows)))
-    counts, entries = zip(*total(GatherShards(layout=layout, pieces="pieces", folder="shards", ends=ends)), strict=True)
+    gather = GatherShards(layout=layout, pieces="pieces", folder="shards", ends=ends)
+    cut = CutShards(layout=layout, folder="shards", rows=rows, kept=survey.kept)
+    counts, entries = zip(*total(gather if scattered else cut), strict=True)
     made = [ShardSet(folder="shards", layout=layout, rows=counts, entries=entries).map(n, blobs) for n in range(shards)]
     order = np.concatenate([shard.target for shard in made]).astype(int) + 900
     assert sorted(order) == list(np.flatnonzero(weight))
