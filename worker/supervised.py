@@ -12,7 +12,7 @@ from thalweg.shared.data.encoder import class_shares
 from thalweg.shared.data.formulation import Formulation, Ingredients
 from thalweg.shared.data.start import transfer_of
 from thalweg.shared.learn.auto import Auto
-from thalweg.shared.learn.constant import best_constant
+from thalweg.shared.learn.constant import best_constant, rows_for_constants
 from thalweg.shared.learn.descent import Descent, Position
 from thalweg.shared.learn.form import Form
 from thalweg.shared.learn.inference import dependent_inputs
@@ -56,7 +56,9 @@ class Supervised:
                 else replace(materials, split=plan.split(inside=True))
             )
             self.held_out = HeldOut(held, encoding, plan.loss, class_weights)
-        constant = best_constant(self.form, self.shards, means, ingredients.spread, encoding.response.has_offset)
+        has_offset = encoding.response.has_offset
+        self.for_constants = rows_for_constants(self.form, self.shards, means, has_offset)
+        constant = best_constant(self.form, self.for_constants, means, ingredients.spread, has_offset)
         pull = self._asked_pull()
         self.formulation = formulation = Formulation(ingredients, constant, separated, is_pulled=pull != 0)
         if pull is None:
@@ -175,8 +177,9 @@ class Supervised:
             beside["parent"] = self.form, self.problem.start
         metrics = {"rows": target.rows, **metrics_of(self.form, sums, target.variance, self.mean_weight)}
         for name, (form, other) in beside.items():
+            shards = self.for_constants if name == "constant" else self.shards
             metrics[name] = metrics_of(
-                form, self.shards.ask(Score(form=form, parameters=other)), target.variance, self.mean_weight
+                form, shards.ask(Score(form=form, parameters=other)), target.variance, self.mean_weight
             )
         if rows := self.held_out:
             others = {name: rows.metrics(*model) for name, model in beside.items()}

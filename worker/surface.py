@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from thalweg.shared.data.encoding import INTERCEPT
 from thalweg.shared.data.shards import ShardSet
 from thalweg.shared.learn.objective import Objective
-from thalweg.shared.learn.rounds import Question, Sums
+from thalweg.shared.learn.rounds import OneShard
 from thalweg.shared.learn.shard import TILE, Shard
 from thalweg.shared.records import Array
 from thalweg.shared.spec.progress import Point
@@ -23,18 +22,6 @@ from thalweg.worker.training import gather
 _SIDE = 45
 _SAMPLE_ROWS = 4000
 _MOST_GROWTH_SHOWN = 4  # of a diverging loss: further out, the valley would shrink to a dot
-
-
-@dataclass(frozen=True)
-class _OneShard:
-    shard: Shard
-
-    @property
-    def rows(self) -> list[int]:
-        return [self.shard.rows]
-
-    def ask(self, question: Question, first: int | None = None) -> Sums:
-        return question.answer(self.shard, 0)
 
 
 def map_surface(crew: Crew) -> None:
@@ -85,7 +72,7 @@ def _plane(
 ) -> Callable[[Array], float]:
     """The objective as a function of two coefficients in the data's units, with the others as at `through`."""
     encoding, held = training.ingredients.encoding, through.parameters or {}
-    objective = Objective(training.problem, _OneShard(shard))
+    objective = Objective(training.problem, OneShard(shard))
     base = np.array([held.get(name, 0.0) for name in encoding.names])
     places = [encoding.names.index(name) for name in axes]
     means = encoding.means[places]

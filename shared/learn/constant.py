@@ -6,8 +6,17 @@ import numpy as np
 
 from thalweg.shared.learn.form import Form
 from thalweg.shared.learn.objective import Constant, mean_loss
-from thalweg.shared.learn.rounds import Gradient, Shards
+from thalweg.shared.learn.rounds import Gradient, OneShard, Shards
+from thalweg.shared.learn.shard import Shard
 from thalweg.shared.records import Array
+
+
+def rows_for_constants(form: Form, shards: Shards, means: Array, has_offset: bool) -> Shards:
+    """On which any constant scores as it does on all: for classes, one row of each, with the weight of them all."""
+    if has_offset or form.loss.target not in ("two classes", "classes"):
+        return shards
+    shares = means if len(means) > 1 else np.array([1 - means[0], means[0]])
+    return OneShard(Shard.of_targets(np.arange(len(shares), dtype=float), shares * sum(shards.rows)))
 
 
 def best_constant(form: Form, shards: Shards, means: Array, spread: float, has_offset: bool) -> Constant:

@@ -42,7 +42,8 @@ def is_costly(problem: Problem) -> bool:
     """Whether measuring takes as long as a pass or more. It is then done seldom, and in float32 where that will do."""
     is_wide = not problem.small and sample_rows(problem) * problem.dense > 100 * problem.rows
     is_sparse = problem.has_tail and problem.entries > 20 * problem.dense and not problem.small
-    return problem.form.outputs > 1 or is_wide or is_sparse
+    is_crossed = problem.has_tail and problem.head > 64 and problem.rows > 2**15
+    return problem.form.outputs > 1 or is_wide or is_sparse or is_crossed
 
 
 def affords_hessian(problem: Problem, most_parameters: int) -> bool:

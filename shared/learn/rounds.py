@@ -4,7 +4,7 @@ Questions are plain records, so they can be sent to any worker. Answers are adde
 are to be stacked instead are named by their shard.
 """
 
-from typing import Annotated, Literal, Protocol
+from typing import Annotated, Literal, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import Field
@@ -207,6 +207,19 @@ class Shards(Protocol):
 
     def ask(self, question: Question, first: int | None = None) -> Sums:
         """The sum of the answers of all shards, or of the `first` few, always in the same order."""
+
+
+class OneShard(NamedTuple):
+    """Rows that are at hand."""
+
+    shard: Shard
+
+    @property
+    def rows(self) -> list[int]:
+        return [self.shard.rows]
+
+    def ask(self, question: Question, first: int | None = None) -> Sums:
+        return question.answer(self.shard, 0)
 
 
 def add(left: Sums, right: Sums) -> Sums:

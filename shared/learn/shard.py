@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from thalweg.shared.records import Array
 
 TILE = 256
@@ -24,6 +26,13 @@ class Shard(NamedTuple):
     target: Array  # [row], float64, as are the next two
     weight: Array  # with a mean of 1 over all shards; empty if all are 1
     offset: Array  # empty if all are 0
+
+    @classmethod
+    def of_targets(cls, target: Array, weight: Array) -> "Shard":
+        """With no input but the constant."""
+        tiles, none = (-(-len(target) // TILE), 0, TILE), np.empty(0)
+        sparse = np.empty(0, np.int64), np.empty(0, np.uint32), none
+        return cls(np.empty(tiles), np.empty(tiles, np.uint32), *sparse, target, weight, none)
 
     @property
     def rows(self) -> int:
