@@ -251,6 +251,7 @@ class Formulation:
             head=head,
             dense=1 + encoding.dense,
             small=ingredients.layout.small,
+            scattered=ingredients.layout.scattered,
             entries=ingredients.entries,
             means=encoding.means,
             mean_squares=encoding.means**2 + encoding.spreads**2,

@@ -93,7 +93,7 @@ class Tally:
         self.whole = pa.types.is_integer(column.type) if is_number else not (values % 1).any()  # whole days
         if with_total and max(-low, high) < 1e200:
             self.total = float(values.sum(dtype=np.float64))
-        if is_number and len(set(values[: 2 * _FEW].tolist())) <= self._most_distinct():
+        if is_number and len(set(values[: _FEW + 8].tolist())) <= self._most_distinct():
             distinct = pc.unique(pa.array(values + 0 if values.dtype.kind == "f" else values))  # makes -0 into 0
             self._add_distinct(distinct.cast(pa.float64(), safe=False))
         else:

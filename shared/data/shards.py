@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from thalweg.shared.data.encoding import Encoding
-from thalweg.shared.learn.shard import TILE, Shard, samples_every_shard
+from thalweg.shared.learn.shard import TILE, Shard
 from thalweg.shared.records import Array, Record, pack
 from thalweg.shared.spec.job import MOST_SHARDS, JobSpec
 from thalweg.shared.store.blobs import Blobs
@@ -43,9 +43,9 @@ class Layout(Record):
         wanted = max(wanted, (4 * cells + 4 * entries) / ((128 if is_network else 48) * _MIB), 1)
         all_ones = all(bag.term.kind == "text" for bag in bags)
         shards = min(2 ** int(math.log2(wanted)), MOST_SHARDS) if spec.shards == "auto" else spec.shards
-        asks_every_shard = (spec.model.type, spec.optimizer.name) == ("linear", "auto") and samples_every_shard(
-            encoding.inputs, encoding.response.target.outputs
-        )
+        # `auto` needs no shard to be a fair sample, if it can afford a curvature matrix from every one.
+        is_auto = (spec.model.type, spec.optimizer.name) == ("linear", "auto")
+        asks_every_shard = is_auto and encoding.response.target.outputs * encoding.inputs**2 * shards <= cells / 8
         return cls(
             shards=shards,
             dense=dense,

@@ -136,7 +136,7 @@ def _format_of(path: Path) -> str:
 def _within_limits(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     size, names = 0, None
     for batch in batches:
-        enforce("unpacked_size", size := size + batch.nbytes, "The file unpacks to too much")
+        enforce("unpacked_size", size := size + batch.get_total_buffer_size(), "The file unpacks to too much")
         names = names or inline.column_names(batch.schema.names)
         yield batch.rename_columns(names)
 

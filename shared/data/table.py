@@ -21,6 +21,7 @@ from thalweg.shared.spec.base import Notice
 from thalweg.shared.spec.dataset import Column, ReadOptions
 from thalweg.shared.store.blobs import Blobs
 
+_BYTES_A_WRITE = 2**21
 _PROSE_BYTES = 64  # of a cell, on average
 
 
@@ -114,11 +115,11 @@ class _Writer:
             for name, column in zip(part.column_names, whole, strict=True)
         }
         batch = pa.record_batch(columns)
-        with (
-            self.blobs.writing(f"{self.folder}/{index}", sync="soon") as file,
-            pa.ipc.new_file(file, batch.schema) as writer,
-        ):
-            writer.write_batch(batch)
+        with self.blobs.writing(f"{self.folder}/{index}", sync="soon") as file:
+            stream = pa.output_stream(file, buffer_size=_BYTES_A_WRITE)  # or each column would wait for the GIL
+            with pa.ipc.new_file(stream, batch.schema) as writer:
+                writer.write_batch(batch)
+            stream.detach()
         return [Tally.of(name, column, options) for name, column in columns.items()]
 
     def _add(self, tallies: list[Tally]) -> None:

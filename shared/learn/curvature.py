@@ -9,7 +9,6 @@ import numpy as np
 from thalweg.shared.learn.objective import Evaluation, Objective, Problem
 from thalweg.shared.learn.preconditioner import Block, Preconditioner, factor, least_remainder
 from thalweg.shared.learn.rounds import Curvature, Root, stacked, triangle_of
-from thalweg.shared.learn.shard import samples_every_shard
 from thalweg.shared.records import Array
 
 Measure = Literal["loss", "expected", "flat"]
@@ -134,7 +133,7 @@ def sample(
 ) -> Sample:
     problem, count = objective.problem, len(objective.shards.rows)
     share = rows / problem.rows if rows < 0.7 * problem.rows else 1.0
-    first = count if samples_every_shard(*objective.form.shapes[0]) else min(count, max(2, math.ceil(share * count)))
+    first = min(count, max(2, math.ceil(share * count))) if problem.scattered else count
     question = Curvature(
         form=objective.form,
         parameters=parameters,

@@ -38,6 +38,7 @@ class Problem(Record):
     head: int
     dense: int  # the constant and the numbers
     small: bool  # the shards are float64, and a pass costs next to nothing
+    scattered: bool  # each shard is a fair sample, so a few will do where their answers are large
     entries: float  # inputs that a row has, on average
     means: Array  # by input, though for numbers not in these coordinates
     mean_squares: Array

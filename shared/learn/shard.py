@@ -10,11 +10,6 @@ TILE = 256
 """Rows in a tile. A tile holds each column contiguously, so loops over rows vectorise at any width."""
 
 
-def samples_every_shard(inputs: int, outputs: int) -> bool:
-    """Whether a linear model's curvature is small enough to ask of every shard. Then no one need be a fair sample."""
-    return outputs * inputs**2 <= 2**17
-
-
 class Shard(NamedTuple):
     """Shuffled rows. Input 0 is the constant 1; then come the numbers, and then levels and sparse inputs."""
 
