@@ -18,15 +18,19 @@ _EVALUATE_SECONDS = 60
 _QUICK_BYTES, _QUICK_WEIGHTS = 4096, 10_000
 
 
-@router.post("/models/{id}/predict")
-async def predict(request: Request, id: str, rows: PredictRequest) -> Predictions:
+@router.post("/models/{id}/predict", response_model=Predictions)
+async def predict(request: Request, id: str, rows: PredictRequest) -> Response:
     """Columns are matched by name, and others are ignored."""
+    store = request.app.state.store
+    # Handing a few rows to a thread takes longer than predicting them, or than asking SQLite for a name.
+    id = models.id_of(store, id) if store.database.is_sqlite else id
     if (model := recent_models.get(id)) and len(await request.body()) < _QUICK_BYTES:
-        return predict_inline(model, inline_batch(rows.data))  # handing it to a thread would take longer
-    model, predictions = await run_in_threadpool(_load_and_predict, request.app.state.store, id, rows)
-    if models.is_id(id) and not model.map and sum(layer.size for layer in model.layers[1:]) < _QUICK_WEIGHTS:
-        recent_models[id] = model
-    return predictions
+        predictions = predict_inline(model, inline_batch(rows.data))
+    else:
+        model, predictions = await run_in_threadpool(_load_and_predict, store, id, rows)
+        if models.is_id(id) and not model.map and sum(layer.size for layer in model.layers[1:]) < _QUICK_WEIGHTS:
+            recent_models[id] = model
+    return Response(predictions.model_dump_json(), media_type="application/json")
 
 
 def _load_and_predict(store: Store, id: str, rows: PredictRequest) -> tuple[FittedModel, Predictions]:

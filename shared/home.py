@@ -1,6 +1,7 @@
 """How a client finds the service that runs on a home folder. File locks, so that kill -9 leaves no lie behind."""
 
 import fcntl
+import functools
 import ipaddress
 import os
 from pathlib import Path
@@ -10,6 +11,7 @@ SERVICE = "service"  # locked by the service, which writes its URL in it
 CLIENTS = "clients.lock"  # shared by clients; a service that a client started stops when it can take it
 
 
+@functools.lru_cache(64)  # it is asked of every request
 def is_loopback(host: str) -> bool:
     try:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback

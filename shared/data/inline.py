@@ -1,6 +1,5 @@
 """Rows as JSON values, from a request or a file."""
 
-import contextlib
 import json
 from typing import Any
 
@@ -10,7 +9,15 @@ from thalweg.shared.errors import Invalid, listing
 from thalweg.shared.limits import enforce, enforce_depth
 from thalweg.shared.spec.base import InlineData
 
-_TYPES = {frozenset([str]): pa.string(), frozenset([int]): pa.int64(), frozenset([float]): pa.float64()}
+_NONE = frozenset([type(None)])
+_TYPES = {
+    frozenset(): pa.null(),
+    frozenset([str]): pa.string(),
+    frozenset([bool]): pa.bool_(),
+    frozenset([int]): pa.int64(),
+    frozenset([float]): pa.float64(),
+    frozenset([int, float]): pa.float64(),
+}
 
 
 def inline_batch(data: InlineData) -> pa.RecordBatch:
@@ -41,10 +48,12 @@ def _keys_of(rows: list[dict[str, Any]]) -> list[str]:
 
 
 def _column(values: list[Any]) -> pa.Array:
-    kinds = set(map(type, values)) - {type(None)}
-    if kinds <= {int, float} or kinds in ({str}, {bool}):
-        with contextlib.suppress(pa.ArrowException, OverflowError):
-            return pa.array(values, _TYPES.get(frozenset(kinds)), from_pandas=float in kinds)
+    kinds = frozenset(map(type, values)) - _NONE
+    if kinds in _TYPES:
+        try:
+            return pa.array(values, _TYPES[kinds], from_pandas=float in kinds)
+        except (pa.ArrowException, OverflowError):
+            pass
     if kinds & {list, dict}:
         enforce_depth(values)
     # Mixed cells are read as they would be from a CSV file.

@@ -12,8 +12,10 @@ from thalweg.shared.store.tables import models, names, tasks
 
 _PREFIX = "model_"
 _MOST_COMPARED = 10_000
-_NAMED = sa.select(names.c.model).where(names.c.name == sa.bindparam("key")).scalar_subquery()
-_FOLDER = sa.select(models.c.folder).where(models.c.id == sa.func.coalesce(_NAMED, sa.bindparam("key")))
+_NAMED = sa.select(names.c.model).where(names.c.name == sa.bindparam("key"))
+_FOLDER = sa.select(models.c.folder).where(
+    models.c.id == sa.func.coalesce(_NAMED.scalar_subquery(), sa.bindparam("key"))
+)
 
 
 def insert(connection: sa.Connection, **values: object) -> str:
@@ -39,7 +41,14 @@ def promote(connection: sa.Connection, name: str, model: str) -> None:
 def _id_of(connection: sa.Connection, id_or_name: str) -> str:
     if is_id(id_or_name) or "\0" in id_or_name:
         return id_or_name
-    return connection.scalar(sa.select(names.c.model).where(names.c.name == id_or_name)) or id_or_name
+    return connection.scalar(_NAMED, {"key": id_or_name}) or id_or_name
+
+
+def id_of(store: Store, id_or_name: str) -> str:
+    if is_id(id_or_name):
+        return id_or_name
+    with store.database.reading() as connection:
+        return _id_of(connection, id_or_name)
 
 
 def row(store: Store, id_or_name: str) -> sa.RowMapping:
