@@ -11,7 +11,7 @@ def keep_freed_memory() -> None:
     """glibc hands large arrays back to the system, and every round would then fault its own in again."""
     trim_threshold, mmap_threshold = -1, -3
     if mallopt := getattr(_LIBC, "mallopt", None):
-        mallopt(trim_threshold, 64 * 2**20)
+        mallopt(trim_threshold, 256 * 2**20)
         mallopt(mmap_threshold, 32 * 2**20)
 
 
