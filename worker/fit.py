@@ -12,10 +12,11 @@ from thalweg.shared.data.table import ingest
 from thalweg.shared.errors import Failed
 from thalweg.shared.learn.descent import Position
 from thalweg.shared.limits import limits
-from thalweg.shared.records import Record, unpack
+from thalweg.shared.records import Record
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.progress import Point, Progress
 from thalweg.shared.store import datasets, jobs, models, tasks
+from thalweg.shared.store.blobs import read_packed
 from thalweg.worker.crew import Crew
 from thalweg.worker.embedding import Embedding
 from thalweg.worker.lease import Interrupted
@@ -61,7 +62,7 @@ class _Fit:
     def __init__(self, crew: Crew, job: sa.RowMapping, recorder: Recorder) -> None:
         self.crew, self.store, self.job, self.recorder = crew, crew.store, job, recorder
         self.ingredients, self.materials = gather(crew, JobSpec.model_validate(job["written"]))
-        checkpoint = unpack(self.store.blobs.path(f"{job['folder']}/state").read_bytes()) if job["folder"] else None
+        checkpoint = read_packed(self.store.blobs, f"{job['folder']}/state") if job["folder"] else None
         self._formulate(separated=bool(checkpoint and checkpoint["separated"]))
         self.began = time.monotonic() - (checkpoint["seconds"] if checkpoint else 0)
         if checkpoint:

@@ -13,9 +13,10 @@ from thalweg.shared.data.shuffling import CutShards, GatherShards, ScatterParts
 from thalweg.shared.data.survey import Survey, SurveyParts
 from thalweg.shared.data.table import Table
 from thalweg.shared.data.terms import Response, Split, Term
-from thalweg.shared.records import Array, pack, unpack
+from thalweg.shared.records import Array, pack
 from thalweg.shared.spec.dataset import Dataset
 from thalweg.shared.store import datasets, derived
+from thalweg.shared.store.blobs import read_packed
 from thalweg.worker.crew import Crew, CrewShards
 
 
@@ -40,7 +41,7 @@ class Materials:
         store, claim = self.crew.store, self.crew.lease.claim
         if folder := derived.find(store, key):
             try:
-                return unpack(store.blobs.path(f"{folder}/index").read_bytes())
+                return read_packed(store.blobs, f"{folder}/index")
             except FileNotFoundError:  # as after restoring a backup that left it out
                 derived.forget(store, folder)
         with store.filling(kind, claim.id) as folder:
@@ -49,7 +50,7 @@ class Materials:
                 size += file.write(pack(made))
             store.blobs.sync(folder)
             folder = derived.keep(store, claim, key, self.dataset.id, folder, size)
-        return unpack(store.blobs.path(f"{folder}/index").read_bytes())
+        return read_packed(store.blobs, f"{folder}/index")
 
     def survey(self, response: Response, terms: list[Term]) -> Survey:
         work = SurveyParts(table=self.table, response=response, split=self.split, terms=terms)

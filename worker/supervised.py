@@ -20,7 +20,6 @@ from thalweg.shared.learn.metrics import metrics_of
 from thalweg.shared.learn.objective import Objective
 from thalweg.shared.learn.pull import best_pull
 from thalweg.shared.learn.rounds import Score, Sums
-from thalweg.shared.learn.state import Rule
 from thalweg.shared.learn.textbook import Textbook
 from thalweg.shared.records import Array
 from thalweg.shared.spec.base import Notice
@@ -67,7 +66,8 @@ class Supervised:
         if not self.form.hidden and len(dependent := dependent_inputs(Objective(self.problem, self.shards))):
             formulation.hold_dependent(dependent.tolist())
             self.problem = formulation.problem(pull)
-        self.descent = Descent(self._rule(), partial(self.held_out.loss, self.form) if self.held_out else None)
+        self.rule = self._rule()
+        self.descent = Descent(self.rule, partial(self.held_out.loss, self.form) if self.held_out else None)
         self.spec, self.warnings, self.transfer = results.resolved_spec(formulation, pull), formulation.warnings, None
         if ingredients.parent and plan.spec.warm_start:
             start = formulation.start
@@ -95,7 +95,7 @@ class Supervised:
         parent = self.ingredients.parent
         return parent is not None and 2 * self.ingredients.survey.target.rows < parent.rows
 
-    def _rule(self) -> Rule[Any]:
+    def _rule(self) -> Auto | Textbook:
         spec, objective = self.ingredients.plan.spec, Objective(self.problem, self.shards)
         if spec.optimizer.name == "auto" and not self.form.hidden:
             return Auto(objective, spec.stop, self._inherited_secants())
@@ -156,11 +156,8 @@ class Supervised:
                 Notice(code="overfitting", message=f"The loss is {losses}. Raise `model.l2`, or use fewer features.")
             )
         model = results.model_of(self.formulation, self.problem, parameters)
-        rule, state = self.descent.rule, cast("Any", position.state)
-        if isinstance(rule, Auto):
-            model = model.but(secants=rule.bequest(state))
-        elif isinstance(rule, Textbook) and self.spec.optimizer.name == "auto":
-            model = model.but(refit=rule.bequest(state, _is_worse_held_out(metrics)))
+        bequest = self.rule.bequest(cast("Any", position.state), _is_worse_held_out(metrics))
+        model = model.but(**bequest._asdict())
         if stop_reason == "converged" and not self._runs_away(position):
             pearson = float(sums["errors"][2]) if "errors" in sums else 0.0
             model = model.but(

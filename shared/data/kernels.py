@@ -119,7 +119,7 @@ def copy_runs(out: Array, source: Array, starts: Array, lengths: Array) -> None:
 
 @helper
 def _copy(into: Array, source: Array, count: int) -> None:
-    for i in range(count):  # assigning a slice is several times slower
+    for i in range(count):  # to assign a slice, numba would first check for overlap
         into[i] = source[i]
 
 

@@ -12,7 +12,7 @@ from thalweg.shared.learn.curvature import centred_inputs, is_costly, preconditi
 from thalweg.shared.learn.direction import Direction, Secant, direction_from
 from thalweg.shared.learn.objective import Evaluation, Objective
 from thalweg.shared.learn.preconditioner import Preconditioner
-from thalweg.shared.learn.state import State, falls_short, limited, not_converged
+from thalweg.shared.learn.state import Bequest, State, falls_short, limited, not_converged
 from thalweg.shared.records import Array
 from thalweg.shared.spec.base import Notice
 from thalweg.shared.spec.optimizer import DEFAULT_TOLERANCE, Optimizer, Stop
@@ -39,6 +39,11 @@ class AutoState(State):
     measurements: int = 0
 
 
+def _secant(before: Evaluation, after: Evaluation) -> Secant:
+    move, change = after.parameters - before.parameters, after.gradient - before.gradient
+    return Secant(move=move, change=change, bend=float(move @ change))
+
+
 class Auto:
     state_type = AutoState
 
@@ -63,16 +68,16 @@ class Auto:
     def review(self, state: AutoState, stop_reason: str) -> list[Notice]:
         return [not_converged(state, stop_reason)] if falls_short(stop_reason, self.limits) else []
 
-    def bequest(self, state: AutoState) -> Array | None:
+    def bequest(self, state: AutoState, overfits: bool) -> Bequest:
         """Secants, for a child. A narrow model's curvature is measured whole, and a short fit has little to pass on."""
         form, scale = self.objective.form, self.problem.scale
         if not (form.is_plain and self.problem.has_tail and len(state.secants) >= _LEAST_MEMORY) or state.smoothing:
-            return None
+            return Bequest()
         kept = state.secants[::-1][: _MOST_BEQUEATHED // (2 * form.size)][::-1]
         with np.errstate(over="ignore"):
             pairs = np.array([(secant.move, secant.change) for secant in kept], np.float32).reshape(-1, 2, form.size)
             pairs[:, 1] /= scale
-        return pairs if len(pairs) and np.isfinite(pairs).all() else None
+        return Bequest(secants=pairs if len(pairs) and np.isfinite(pairs).all() else None)
 
     def start(self) -> AutoState:
         problem = self.problem
@@ -145,12 +150,11 @@ class Auto:
             if self._near_enough(state) or not (sampled or state.secants):
                 return state.but(verdict="converged" if self._near_enough(state) else "stalled")
             return self._aim(self._measure(state.but(sample_factor=math.inf)))
-        move, change = reached.parameters - at.parameters, reached.gradient - at.gradient
         moved = state.but(at=reached, learning_rate=length, steps_since_measured=state.steps_since_measured + 1)
         # With a tail or many outputs, slow steps have other causes than the sample.
         misleads = sampled and not problem.has_tail and self.objective.form.is_plain
-        if (bend := float(move @ change)) > 0:
-            moved = moved.but(secants=[*state.secants, Secant(move=move, change=change, bend=bend)][-self.memory :])
+        if (secant := _secant(at, reached)).bend > 0:
+            moved = moved.but(secants=[*state.secants, secant][-self.memory :])
         if self._is_stale(state, reached):
             moved = self._measure(moved)
         elif misleads and (length < 0.3 or moved.steps_since_measured > _LEAST_MEMORY):
@@ -171,16 +175,14 @@ class Auto:
         then, most = state.measured_at, self._stale_bend(state.but(at=now))
         if self.problem.small and state.preconditioner.exact and most < math.inf:
             return True
-        return self._may_measure(state) and bool(
-            (now.gradient - then.gradient) @ (now.parameters - then.parameters) > most
-        )
+        return self._may_measure(state) and _secant(then, now).bend > most
 
     def _line_search(self, state: AutoState) -> tuple[Evaluation | None, float]:
         assert state.direction is not None and state.measured_at is not None
         at, (step, slope, orthant), length = state.at, state.direction, 1.0
         # The diagonal costs a little, and saves a pass where curvature is about to be measured.
-        moved = at.gradient - state.measured_at.gradient, at.parameters - state.measured_at.parameters
-        is_due = self._may_measure(state) and max(-4 * slope, moved[0] @ moved[1]) > self._stale_bend(state)
+        most = self._stale_bend(state)
+        is_due = self._may_measure(state) and (-4 * slope > most or _secant(state.measured_at, at).bend > most)
         with_diagonal = is_due or (self.problem.small and not self.problem.has_tail)
         for _ in range(2 if self._near_enough(state) else 30):
             parameters = at.parameters + length * step

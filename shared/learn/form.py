@@ -40,9 +40,12 @@ class Form(Record):
         return self.outputs == 1 and not self.hidden
 
     @property
+    def widths(self) -> list[int]:
+        return [self.inputs - 1, *self.hidden, self.outputs]
+
+    @property
     def shapes(self) -> list[tuple[int, int]]:
-        widths = [self.inputs - 1, *self.hidden, self.outputs]
-        return [(1 + before, after) for before, after in pairwise(widths)]
+        return [(1 + before, after) for before, after in pairwise(self.widths)]
 
     @property
     def size(self) -> int:
@@ -62,8 +65,7 @@ class Form(Record):
     @property
     def build(self) -> tuple[Array, int, float, float]:
         """As the kernels take it."""
-        widths = np.array([self.inputs - 1, *self.hidden, self.outputs])
-        return widths, list(ACTIVATIONS).index(self.activation), self.dropout, self.output_scale
+        return np.array(self.widths), list(ACTIVATIONS).index(self.activation), self.dropout, self.output_scale
 
     @property
     def accumulate(self) -> Callable[..., None]:

@@ -23,15 +23,11 @@ def _inputs(real: Any) -> Any:
     return types.Tuple(arrays)
 
 
-def _accumulating(real: Any) -> tuple[Any, ...]:
-    return (_inputs(real), _IN, _IN, _IN, _LOSS, REAL, REAL, BUILD, INTEGER, INTEGER, INTEGER, _IN, *[VECTOR] * 3)
-
-
-ACCUMULATING = [_accumulating(real) for real in REALS]
-
-
 def over_shards(*rest: Any) -> list[tuple[Any, ...]]:
     return [(_inputs(real), *rest) for real in REALS]
+
+
+ACCUMULATING = over_shards(_IN, _IN, _IN, _LOSS, REAL, REAL, BUILD, INTEGER, INTEGER, INTEGER, _IN, *[VECTOR] * 3)
 
 
 # Places are unsigned throughout, so that no check for a negative index keeps a loop from vectorising.

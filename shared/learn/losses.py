@@ -33,8 +33,6 @@ def squared(margin: Array, y: Array, shape: float, smoothing: float, value: Arra
     for i in range(len(y)):
         error = margin[i] - y[i]
         value[i], slope[i], curve[i] = error * error / 2, error, 1.0
-    for i in range(len(y), len(margin)):  # a projection has further outputs, whose target is 0
-        slope[i], curve[i] = margin[i], 1.0
 
 
 @block_loss

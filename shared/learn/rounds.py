@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import Field
 
 from thalweg.shared.learn import kernels
-from thalweg.shared.learn.compiling import compiled
+from thalweg.shared.learn.compiling import Formulas, compiled
 from thalweg.shared.learn.form import Form
-from thalweg.shared.learn.losses import BLOCKS
+from thalweg.shared.learn.losses import BLOCK_LOSS, BLOCKS
 from thalweg.shared.learn.metrics import score_sums
 from thalweg.shared.learn.rules import UPDATES
 from thalweg.shared.learn.shard import TILE, Shard
@@ -178,6 +178,19 @@ class Score(_Question):
         return sums
 
 
+_OF_MARGINS = Formulas(BLOCK_LOSS)
+
+
+@_OF_MARGINS.register
+def half_square(
+    margin: Array, y: Array, shape: float, smoothing: float, value: Array, slope: Array, curve: Array
+) -> None:
+    """The derivatives of |margin|^2 / 2, for any number of outputs. Its gradient is X' X P."""
+    value.fill(0)
+    for i in range(len(margin)):
+        slope[i], curve[i] = margin[i], 1.0
+
+
 class Project(_Question):
     """X P for each row, with its target; or, `and_back`, X' X P."""
 
@@ -188,9 +201,8 @@ class Project(_Question):
         form, none = self.form, np.empty(0)
         if not self.and_back:
             return {f"{index:06d}": np.vstack([shard.target, form.margins(shard, self.parameters, 0, shard.rows)]).T}
-        # That is the gradient of the squared loss with a target of 0.
         sums = np.zeros(form.size), none, np.zeros(len(kernels.TOTALS))
-        loss = BLOCKS["squared"], 0.0, 0.0
+        loss = _OF_MARGINS["half_square"], 0.0, 0.0
         rows = shard.inputs, np.zeros(shard.rows), none, none
         form.accumulate(*rows, *loss, form.build, 0, 0, shard.rows, self.parameters, *sums)
         return {"product": sums[0].reshape(form.shapes[0])}

@@ -1,9 +1,9 @@
 """What every optimizer's state holds. State is explicit data: a checkpoint is that state."""
 
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from thalweg.shared.learn.objective import Evaluation
-from thalweg.shared.records import Record
+from thalweg.shared.records import Array, Record
 from thalweg.shared.spec.base import Notice
 from thalweg.shared.spec.optimizer import Optimizer, Stop
 
@@ -16,6 +16,13 @@ class State(Record):
     verdict: Literal["converged", "stalled"] | None = None
     runs_away: bool = False  # the loss falls for ever, as where the classes separate
     worth_validating: bool = True
+
+
+class Bequest(NamedTuple):
+    """What an optimizer leaves in its model, for a child to start from."""
+
+    secants: Array | None = None
+    refit: Optimizer | None = None
 
 
 RuleState = TypeVar("RuleState", bound=State)

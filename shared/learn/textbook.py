@@ -17,7 +17,7 @@ from thalweg.shared.learn.objective import Evaluation, Objective, mean_loss
 from thalweg.shared.learn.preconditioner import Preconditioner
 from thalweg.shared.learn.rounds import LocalSteps
 from thalweg.shared.learn.rules import UPDATES, scheduled
-from thalweg.shared.learn.state import State, falls_short, limited, not_converged
+from thalweg.shared.learn.state import Bequest, State, falls_short, limited, not_converged
 from thalweg.shared.records import Array
 from thalweg.shared.spec.base import Notice
 from thalweg.shared.spec.job import JobSpec
@@ -96,10 +96,11 @@ class Textbook:
         found = {"learning_rate": state.rate, "schedule": self._schedule(state.horizon), **self.optimizer.constants()}
         return self.optimizer.model_copy(update=found | ({} if self.is_full_batch else {"batch_size": self.batch_size}))
 
-    def bequest(self, state: TextbookState, overfits: bool) -> Optimizer:
+    def bequest(self, state: TextbookState, overfits: bool) -> Bequest:
         """For a refit. Its own trial, from our minimum, would find that the best rate is next to none."""
         decay = _DECAY_OF_AN_OVERFIT if overfits else _DECAY  # since most of its rows have been seen already
-        return Optimizer(name="adam", learning_rate=state.rate, weight_decay=decay)
+        refit = Optimizer(name="adam", learning_rate=state.rate, weight_decay=decay)
+        return Bequest(refit=refit if self.spec.optimizer.name == "auto" else None)
 
     def start(self) -> TextbookState:
         problem, limits = self.problem, self.limits

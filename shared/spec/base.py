@@ -14,6 +14,7 @@ Name = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 Seed = Annotated[int, Field(ge=0, le=2**63 - 1)]
 Label = bool | int | float | str
+UNDER_WAY = ("uploading", "ingesting", "queued", "running")  # the statuses of all that has not ended
 InlineData = dict[str, list[Any]] | list[dict[str, Any]]
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from thalweg.shared.spec.base import Name, Notice, Reply, Request
+from thalweg.shared.spec.base import UNDER_WAY, Name, Notice, Reply, Request
 
 ColumnType = Literal["number", "category", "datetime", "text", "sparse"]
 
@@ -70,4 +70,4 @@ class Dataset(Reply):
 
     @property
     def ended(self) -> bool:
-        return self.status in ("ready", "failed")
+        return self.status not in UNDER_WAY

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from thalweg.shared.spec.base import InlineData, Label, Name, Notice, Reply, Request, one_of
+from thalweg.shared.spec.base import UNDER_WAY, InlineData, Label, Name, Notice, Reply, Request, one_of
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.losses import LOSSES
 from thalweg.shared.spec.progress import Metrics
@@ -99,7 +99,7 @@ class Evaluation(Reply):
 
     @property
     def ended(self) -> bool:
-        return self.status != "running"
+        return self.status not in UNDER_WAY
 
 
 class Predictions(Reply):

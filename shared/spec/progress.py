@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from thalweg.shared.spec.base import Label, Notice, Reply
+from thalweg.shared.spec.base import UNDER_WAY, Label, Notice, Reply
 from thalweg.shared.spec.job import JobSpec
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -74,7 +74,7 @@ class Job(Reply):
 
     @property
     def ended(self) -> bool:
-        return self.status not in ("queued", "running")
+        return self.status not in UNDER_WAY
 
 
 class Worker(Reply):

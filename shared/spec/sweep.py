@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationError, model_validator
 
 from thalweg.shared.errors import Invalid
-from thalweg.shared.spec.base import Name, Notice, Reply, Request
+from thalweg.shared.spec.base import UNDER_WAY, Name, Notice, Reply, Request
 from thalweg.shared.spec.explaining import explain
 from thalweg.shared.spec.job import JobRequest, JobSpec
 
@@ -131,4 +131,4 @@ class Sweep(Reply):
 
     @property
     def ended(self) -> bool:
-        return self.status != "running"
+        return self.status not in UNDER_WAY

@@ -14,6 +14,7 @@ from sqlalchemy.ext.compiler import compiles
 
 from thalweg.shared.errors import Invalid, NotFound, StorageFull, Unavailable
 from thalweg.shared.settings import Settings
+from thalweg.shared.spec.base import UNDER_WAY
 
 if TYPE_CHECKING:
     from sqlalchemy.dialects import postgresql, sqlite
@@ -162,7 +163,7 @@ def is_under_way(database: Database, table: sa.Table, id: str) -> bool:
     """A light query, for those who wait."""
     with database.reading() as connection:
         status = connection.scalar(_status_query(table), {"id": id}) if id.isprintable() else None
-    return status in ("uploading", "ingesting", "queued", "running")
+    return status in UNDER_WAY
 
 
 def page_of(

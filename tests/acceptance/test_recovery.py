@@ -105,6 +105,8 @@ def test_a_full_disk_fails_the_job_and_harms_nothing_stored(tmp_path, table):
         with Service(tmp_path, workers=1, storage_url=str(disk)) as service:
             dataset = service.client.upload(table.head(130_000))
             model = fitted(service.client, table.head(100), **EVENT)[1]
+            until(lambda: not [*disk.glob("*.upload.*")])
+            subprocess.run(["mount", "-o", f"remount,size={shutil.disk_usage(disk).used + 2**20}", disk], check=True)
             job = service.client.submit(dataset, **EVENT).wait()
             assert (job.status, job.error.code) == ("failed", "disk_full")
             assert service.http.post("/v1/datasets", content=b"1\n" * 10_000_000).status_code == 507
