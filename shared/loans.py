@@ -40,4 +40,4 @@ def stamp_of(file: Path) -> str:
     """Opens it, so that a file that we may not read has none."""
     with file.open("rb") as opened:
         status = os.fstat(opened.fileno())
-    return f"{status.st_ino}_{status.st_size}_{status.st_ctime_ns}"
+    return f"{status.st_ino}_{status.st_size}_{status.st_mtime_ns}"

@@ -18,6 +18,7 @@ _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 _ODD_TEXT = r"^$|^[^!-~]|[^!-~]$|\.0+$|^(?i:true|false)$"
 _PROBE = 64  # a cast that fails is slow, so a few cells go first
 UNITS = "[ \u00a0\u202f]?[$€£¥%][ \u00a0\u202f]?"
+NO_UNIT = "[^$€£¥%]"
 ISO_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?$"
 
 
@@ -61,7 +62,7 @@ def parse_numbers(text: pa.Array, decimal: str = ".") -> pa.Array | None:
     def with_unit(cells: pa.Array) -> pa.Array:
         """Money or percentages, all in the same unit. An accountant's (12) is -12."""
         cells = pc.replace_substring_regex(without_missing_words(cells), r"^\((.*)\)$", r"-\1")
-        units = set(pc.unique(pc.replace_substring_regex(cells.drop_null(), "[^$€£¥%]", "")).to_pylist())
+        units = set(pc.unique(pc.replace_substring_regex(cells.drop_null(), NO_UNIT, "")).to_pylist())
         if len(units) > 1 or any(len(unit) > 1 for unit in units):
             raise pa.ArrowInvalid
         numbers = spelled(pc.replace_substring_regex(cells, UNITS, ""))

@@ -5,7 +5,7 @@ to end inside a quoted cell, a block is parsed again from the start of that row.
 """
 
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,62 +25,60 @@ _MEND_QUOTES = "Close it, or if such marks are only text, set `quoting` to false
 _MISSING = ["NaN", *MISSING_WORDS, *map(str.upper, MISSING_WORDS), *map(str.title, MISSING_WORDS)]
 
 
+class NotPlainError(Exception):
+    """A column that began with plain numbers holds something else."""
+
+
 @dataclass(frozen=True)
 class _Parsed:
     block: bytes
-    batch: pa.RecordBatch | None  # None if it has a ragged row
-    last: pyarrow.csv.InvalidRow  # that row; or else the probe, perhaps as the end of a row that was left open
+    is_first: bool
+    batch: pa.RecordBatch | None  # None if a row is ragged, or a number is not plain
+    odd_rows: list[pyarrow.csv.InvalidRow]  # at best only the probe, perhaps as the end of a row that was left open
 
 
-def csv_batches(file: CsvFile, as_text: Collection[str], threads: int) -> Iterator[pa.RecordBatch]:
-    """Columns are text, but for those that begin with fractions and are not in `as_text`."""
-    parser, rows, file_rows, open_row = _Parser(file, as_text), 0, 0, b""
+def csv_batches(file: CsvFile, as_typed: bool, threads: int) -> Iterator[pa.RecordBatch]:
+    """Cells are text. Unless they must be `as_typed`, columns that begin with fractions are numbers, to save time."""
+    parser, rows, file_rows, open_row = _Parser(file, as_typed), 0, 0, b""
     size = max(limits().line_size, min(2**13 * len(file.names), 2**25))
     with pa.input_stream(file.path, None) as stream:
         blocks = whole_lines(pa.transcoding_input_stream(stream, file.options.encoding, "utf-8"), size, b"\n\r")
-        for parsed in in_order(lambda item: parser.parse(item[1], is_first=not item[0]), enumerate(blocks), threads):
-            parsed = parser.parse(open_row + parsed.block, is_first=False) if open_row else parsed
-            if (batch := parsed.batch) is None:
-                raise _ragged(parsed.last, file_rows)
-            if len(open_row := parsed.last.text.encode()[: -len(parser.probe) - 1]) > size:
+        for guess in in_order(lambda item: parser.parse(item[1], is_first=not item[0]), enumerate(blocks), threads):
+            parsed = parser.parse(open_row + guess.block, is_first=False) if open_row else guess
+            batch, last = parser.checked(parsed, file_rows), parsed.odd_rows[0]
+            if len(open_row := last.text.encode()[: -len(parser.probe) - 1]) > size:
                 raise over_limit("line_size", "A row is too long", "Perhaps a quotation mark is never closed.")
             if file.options.quoting and b'"' in parsed.block:
                 _refuse_swallowed_rows(batch, str(file.options.delimiter), rows)
-            rows, file_rows = rows + len(batch), file_rows + parsed.last.number - 1
+            if (is_filled := _filled_rows(batch)) is not None and parser.numbers:  # among numbers, NA looks empty too
+                is_filled = _filled_rows(_Parser(file, as_typed=True).parse(parsed.block, parsed.is_first).batch)
+            batch = batch if is_filled is None else batch.filter(is_filled)
+            rows, file_rows = rows + len(batch), file_rows + last.number - 1
             yield batch
     if open_row:
         raise Invalid("unclosed_quote", f"A cell opens a quotation mark that is never closed. {_MEND_QUOTES}")
 
 
 class _Parser:
-    def __init__(self, file: CsvFile, as_text: Collection[str]) -> None:
+    def __init__(self, file: CsvFile, as_typed: bool) -> None:
         self.file, self.names = file, column_names(file.names)
-        self.numbers = [
-            name for place, name in enumerate(self.names) if place in file.fractions and name not in as_text
-        ]
+        self.numbers = [name for place, name in enumerate(self.names) if place in file.fractions and not as_typed]
         # A last line of our own, too long for a row. It closes a cell that is open, so the parser hands back that row.
         self.probe = '\x03"' + str(file.options.delimiter) * len(self.names)
 
     def parse(self, block: bytes, is_first: bool) -> _Parsed:
-        try:
-            return self._parse(block, is_first, self.numbers)
-        except pa.ArrowInvalid as error:
-            if "UTF8" in str(error):
-                raise UnicodeError(error) from None
-            if not self.numbers:
-                raise
-        return self._parse(block, is_first, [])
-
-    def _parse(self, block: bytes, is_first: bool, numbers: list[str]) -> _Parsed:
-        """Reading numbers in one go saves a third of the time, but takes only their plainest spellings."""
+        """What is wrong with its rows is left to `checked`, since the block may not have begun with one."""
         options, odd_rows = self.file.options, list[pyarrow.csv.InvalidRow]()
 
         def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
             if row.text.strip(f" \t\x1a{options.delimiter}"):
                 odd_rows.append(row)
-            return "skip" if not odd_rows or odd_rows[0].text.endswith(self.probe) else "error"
+            return "error" if self._has_ragged(odd_rows) else "skip"
 
-        text = block + f"\n{self.probe}\n".encode()
+        if not block.isascii():
+            block.decode()
+        # After an empty line, the parser takes nothing for a byte-order mark.
+        text = b"".join([b"" if is_first else b"\n", block, f"\n{self.probe}\n".encode()])
         try:
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(text),
@@ -97,27 +95,35 @@ class _Parser:
                     invalid_row_handler=on_odd_row,
                 ),
                 pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(self.names, pa.string()) | dict.fromkeys(numbers, pa.float64()),
-                    check_utf8=not block.isascii(),
+                    column_types=dict.fromkeys(self.names, pa.string()) | dict.fromkeys(self.numbers, pa.float64()),
+                    check_utf8=False,
                     null_values=_MISSING,
                     decimal_point=options.decimal,
                 ),
             )
         except pa.ArrowInvalid:
-            if not odd_rows or odd_rows[0].text.endswith(self.probe):
-                raise
-            return _Parsed(block, None, odd_rows[0])
-        if not odd_rows:  # the lines above the first row took in the probe
+            return _Parsed(block, is_first, None, odd_rows)
+        return _Parsed(block, is_first, pa.record_batch(list(map(_with_nulls, table.columns)), self.names), odd_rows)
+
+    def _has_ragged(self, odd_rows: list[pyarrow.csv.InvalidRow]) -> bool:
+        return len(odd_rows) > 1 or any(not row.text.endswith(self.probe) for row in odd_rows)
+
+    def checked(self, parsed: _Parsed, rows_before: int) -> pa.RecordBatch:
+        if self._has_ragged(parsed.odd_rows):
+            raise _ragged(parsed.odd_rows[0], rows_before)
+        if parsed.batch is None and self.numbers:
+            raise NotPlainError
+        if parsed.batch is None or not parsed.odd_rows:  # the lines above the first row go on past the block
             raise over_limit("line_size", "The header is too long")
-        if len(odd_rows) > 1:
-            return _Parsed(block, None, odd_rows[0])
-        batch = pa.record_batch([_with_nulls(column) for column in table.columns], self.names)
-        if all(column.null_count for column in batch.columns):  # a row of separators alone is no row
-            is_filled = functools.reduce(pc.or_, (column.is_valid() for column in batch.columns))
-            if numbers and is_filled.false_count:  # but one that says NA is
-                return self._parse(block, is_first, [])
-            batch = batch.filter(is_filled)
-        return _Parsed(block, batch, odd_rows[0])
+        return parsed.batch
+
+
+def _filled_rows(batch: pa.RecordBatch) -> pa.Array | None:
+    """A row of separators alone is no row. None if there is none such."""
+    if not all(column.null_count for column in batch.columns):
+        return None
+    is_filled = functools.reduce(pc.or_, (column.is_valid() for column in batch.columns))
+    return is_filled if is_filled.false_count else None
 
 
 def _with_nulls(column: pa.ChunkedArray) -> pa.Array:

@@ -46,6 +46,7 @@ class Tally:
 
     name: str
     types: set[ColumnType] = field(default_factory=set)
+    units: set[str] = field(default_factory=set)  # of its numbers: a currency sign, % or none
     rows: int = 0
     present: int = 0
     distinct: pa.Array | Literal["many"] | None = None
@@ -64,7 +65,8 @@ class Tally:
     date_formats: list[str] | None = None  # those that fit all of its text
 
     @classmethod
-    def of(cls, name: str, column: pa.Array, options: ReadOptions) -> "Tally":
+    def of(cls, name: str, column: pa.Array, given: pa.Array, options: ReadOptions) -> "Tally":
+        """`column` is as it is stored, and `given` as it came."""
         tally = cls(name, rows=len(column))
         if options.may_end_in_a_total and not pa.types.is_timestamp(column.type):
             tally.last = column[-1].as_py()
@@ -75,6 +77,9 @@ class Tally:
             tally.types, tally.present, tally.distinct, tally.whole = {"sparse"}, len(column), "many", False
         elif not pa.types.is_null(column.type):
             tally._count_numbers(column, options.may_end_in_a_total)
+            is_spelled = cells.is_text(given) or pa.types.is_string_view(given.type)
+            if tally.present:  # within a part, all have the unit of any one
+                tally.units = {re.sub(cells.NO_UNIT, "", given[tally.low_row - 1].as_py()) if is_spelled else ""}
         return tally
 
     def _count_numbers(self, column: pa.Array, with_total: bool) -> None:
@@ -133,6 +138,7 @@ class Tally:
 
     def add(self, later: "Tally", first_row: int) -> None:
         self.types |= later.types
+        self.units |= later.units
         self.present += later.present
         self.whole &= later.whole
         self._add_distinct(later.distinct)

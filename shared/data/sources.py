@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Protocol
@@ -46,10 +46,10 @@ def rows_a_part(columns: int) -> int:
 class Source(Protocol):
     options: ReadOptions
 
-    def batches(self, as_text: Collection[str], threads: int) -> Iterable[pa.RecordBatch]:
+    def batches(self, as_typed: bool, threads: int) -> Iterable[pa.RecordBatch]:
         """May be read more than once. `options` are settled by the time that the first batch comes.
 
-        The columns in `as_text` must come as they were typed, and not as the numbers that they spell.
+        Unless text must come `as_typed`, some may come as the numbers that it spells, or NotPlainError be raised.
         """
 
 
@@ -60,7 +60,7 @@ class MadeSource:
     make: Callable[[], Iterable[pa.RecordBatch]]
     options: ReadOptions = field(default_factory=ReadOptions)
 
-    def batches(self, as_text: Collection[str], threads: int) -> Iterable[pa.RecordBatch]:
+    def batches(self, as_typed: bool, threads: int) -> Iterable[pa.RecordBatch]:
         return self.make()
 
 
@@ -74,25 +74,25 @@ class FileSource:
     place: str = ""
     on_progress: Callable[[], None] = lambda: None
 
-    def batches(self, as_text: Collection[str], threads: int) -> Iterator[pa.RecordBatch]:
+    def batches(self, as_typed: bool, threads: int) -> Iterator[pa.RecordBatch]:
         folders = (folder.partition("=") for folder in PurePosixPath(self.place).parent.parts)
         keys = {inline.column_names([unquote(key)])[0]: unquote(value) for key, equals, value in folders if equals}
         with (
             self._explaining_errors(),
             unpacked(self.path, self.options, self.scratch, self.on_progress) as (path, given),
         ):
-            for batch in self._read(path, given, as_text, threads):
+            for batch in self._read(path, given, as_typed, threads):
                 for key in [key for key in keys if key not in batch.schema.names]:
                     cell = pa.scalar(None if keys[key] == "__HIVE_DEFAULT_PARTITION__" else keys[key], pa.string())
                     batch = batch.append_column(key, pa.repeat(cell, len(batch)))
                 yield batch
 
-    def _read(self, path: Path, given: ReadOptions, as_text: Collection[str], threads: int) -> Iterator[pa.RecordBatch]:
+    def _read(self, path: Path, given: ReadOptions, as_typed: bool, threads: int) -> Iterator[pa.RecordBatch]:
         format = given.format or _format_of(path)
         if format in ("csv", "xlsx"):
             file = CsvFile.open(path, given)
             self.options = file.options.model_copy(update={"format": format})
-            return csv_batches(file, as_text, threads)
+            return csv_batches(file, as_typed, threads)
         self.options = given.model_copy(update={"format": format})
         readers: dict[str, Callable[[], Iterator[pa.RecordBatch]]] = {
             "parquet": lambda: _within_limits(_parquet_batches(path)),

@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 from pydantic_core import to_jsonable_python
 
+from thalweg.shared.data.csv_reading import NotPlainError
 from thalweg.shared.data.profile import Tally, ends_in_a_total
 from thalweg.shared.data.sources import BYTES_A_PART, Source, rows_a_part
 from thalweg.shared.data.sparse import SPARSE
@@ -58,17 +59,23 @@ def ingest(
     threads: int = 1,
     on_progress: Callable[[], None] = lambda: None,
 ) -> Ingested:
-    writer = _Writer(blobs, folder, as_text=set(), date_formats={})
-    writer.write(sources(), threads, on_progress)
+    def written(as_typed: bool, as_text: Collection[str] = (), date_formats: dict[str, str] | None = None) -> _Writer:
+        writer = _Writer(blobs, folder, as_text, date_formats or {})
+        writer.write(sources(), as_typed, threads, on_progress)
+        return writer
+
+    try:
+        writer = written(as_typed := False)
+    except NotPlainError:
+        writer = written(as_typed := True)
     # Parts are typed on their own. Where they disagree, only the file still has the cells as typed;
     # and only now is it known which way round its dates are.
-    as_text = {name for name, tally in writer.tallies.items() if len(tally.types) > 1}
+    as_text = {name for name, tally in writer.tallies.items() if len(tally.types) > 1 or len(tally.units) > 1}
     date_formats = {
         name: tally.possible_formats[0] for name, tally in writer.tallies.items() if len(tally.possible_formats) == 1
     }
     if as_text or date_formats:
-        writer = _Writer(blobs, folder, as_text, date_formats)
-        writer.write(sources(), threads, on_progress)
+        writer = written(as_typed or bool(as_text), as_text, date_formats)
     if not writer.rows:
         raise Invalid("empty_file", "The table has no rows.")
     if ends_in_a_total(writer.tallies.values()):
@@ -90,37 +97,41 @@ def ingest(
 
 
 class _Writer:
-    def __init__(self, blobs: Blobs, folder: str, as_text: set[str], date_formats: dict[str, str]) -> None:
+    def __init__(self, blobs: Blobs, folder: str, as_text: Collection[str], date_formats: dict[str, str]) -> None:
         self.blobs, self.folder, self.as_text, self.date_formats = blobs, folder, as_text, date_formats
         self.tallies: dict[str, Tally] = {}
         self.rows = self.parts = 0
         self.read_as = ReadOptions()
 
-    def write(self, sources: Iterable[Source], threads: int, on_progress: Callable[[], None]) -> None:
-        for tallies in in_order(self._write_part, enumerate(_parts(self._batches(sources, threads))), threads):
+    def write(self, sources: Iterable[Source], as_typed: bool, threads: int, on_progress: Callable[[], None]) -> None:
+        for tallies in in_order(
+            self._write_part, enumerate(_parts(self._batches(sources, as_typed, threads))), threads
+        ):
             self._add(tallies)
             on_progress()
 
-    def _batches(self, sources: Iterable[Source], threads: int) -> Iterator[tuple[pa.RecordBatch, ReadOptions]]:
+    def _batches(
+        self, sources: Iterable[Source], as_typed: bool, threads: int
+    ) -> Iterator[tuple[pa.RecordBatch, ReadOptions]]:
         for source in sources:
-            for batch in source.batches(self.as_text, threads):
+            for batch in source.batches(as_typed, threads):
                 self.read_as = source.options
                 yield batch, source.options
 
     def _write_part(self, numbered: tuple[int, tuple[pa.Table, ReadOptions]]) -> list[Tally]:
         index, (part, options) = numbered
-        whole = (column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in part.columns)
-        columns = {
-            name: typed(column, options.decimal or ".", name in self.as_text, self.date_formats.get(name))
-            for name, column in zip(part.column_names, whole, strict=True)
-        }
+        columns, tallies = {}, []
+        for name, chunks in zip(part.column_names, part.columns, strict=True):
+            given = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+            columns[name] = typed(given, options.decimal or ".", name in self.as_text, self.date_formats.get(name))
+            tallies.append(Tally.of(name, columns[name], given, options))
         batch = pa.record_batch(columns)
         with self.blobs.writing(f"{self.folder}/{index}", sync="soon") as file:
             stream = pa.output_stream(file, buffer_size=_BYTES_A_WRITE)  # or each column would wait for the GIL
             with pa.ipc.new_file(stream, batch.schema) as writer:
                 writer.write_batch(batch)
             stream.detach()
-        return [Tally.of(name, column, options) for name, column in columns.items()]
+        return tallies
 
     def _add(self, tallies: list[Tally]) -> None:
         for tally in tallies:

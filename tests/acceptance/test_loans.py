@@ -76,3 +76,9 @@ def test_a_service_whose_workers_may_be_elsewhere_is_sent_the_file(tmp_path):
         with loans.lending(service.home, path := large(tmp_path / "t.csv")) as loan:
             assert service.http.post("/v1/datasets", params={"loan": loan}).json()["code"] == "cannot_borrow"
         assert client.upload(path).rows == ROWS
+
+
+def test_a_lent_file_that_is_wrong_fails_its_job(service, tmp_path):
+    (path := large(tmp_path / "t.csv")).write_bytes(path.read_bytes() + b"1\n")
+    with Client(home=service.home) as client, pytest.raises(Failed, match=f"Row {ROWS + 2} of the file"):
+        client.fit(path, target="y")

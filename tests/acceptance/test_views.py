@@ -86,3 +86,10 @@ def test_the_demo_shows_what_it_says(client, http):
 def test_the_dashboard_may_load_only_its_own_scripts(http):
     assert "default-src 'none'; script-src 'self';" in http.get("/").headers["content-security-policy"]
     assert http.get("/static/%2e%2e/__init__.py").status_code == 404
+
+
+def test_the_surface_of_a_sorted_table_is_drawn_from_all_of_it(client, http):
+    x = np.linspace(-1, 1, 200_000)
+    job = client.submit(pa.table({"x": x, "y": x**2}), target="y", shards=8).wait()
+    grid = surface(http, job, x="x")
+    assert (grid.x.lowest, grid.y.lowest) == pytest.approx((0, 1 / 3), abs=0.03)

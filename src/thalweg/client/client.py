@@ -57,7 +57,7 @@ class Client:
         """Submit, wait, and give the model. Progress shows by default on a terminal and in a notebook."""
         if progress is None:
             progress = sys.stderr.isatty() or "ipykernel" in sys.modules
-        job = self._submit(self._job_fields(rows, fields, may_wait=True))
+        job = self._submit(self._job_fields(rows, fields, may_lend=True))
         model = job.result(progress=progress)
         for warning in job.reply.warnings:
             warnings.warn(warning.message, FitWarning, stacklevel=2)
@@ -68,7 +68,7 @@ class Client:
 
         `fields` are the job's. `target` is a column's name, or else the values themselves.
         """
-        return self._submit(self._job_fields(rows, fields, may_wait=False))
+        return self._submit(self._job_fields(rows, fields, may_lend=False))
 
     def _submit(self, fields: dict[str, Any]) -> Job:
         once = {"Idempotency-Key": uuid.uuid4().hex}  # so that trying again is safe
@@ -78,7 +78,7 @@ class Client:
         """`fields`: the job's, and the sweep's `grid`, `random`, `trials`, `folds`, `metric` and `prune`."""
         own = {name: fields.pop(name) for name in SweepRequest.model_fields if name in fields}
         sweep = Sweep.model_validate(
-            self._post("/v1/sweeps", own | {"job": self._job_fields(rows, fields, may_wait=wait)})
+            self._post("/v1/sweeps", own | {"job": self._job_fields(rows, fields, may_lend=wait)})
         )
         while wait and not sweep.ended:
             sweep = self.get_sweep(sweep.id, wait=30)
@@ -136,7 +136,7 @@ class Client:
         if isinstance(rows, Dataset):
             yield rows.id
             return
-        id = uploading.upload(self._connection, rows, {}, may_wait=True).id
+        id = uploading.upload(self._connection, rows, {}, may_lend=True).id
         try:
             yield id
         finally:
@@ -147,7 +147,7 @@ class Client:
         body = json.dumps(fields, default=tables.plain).encode()
         return self._call("POST", path, body=lambda: body, **options)
 
-    def _job_fields(self, rows: Any, fields: dict[str, Any], may_wait: bool) -> dict[str, Any]:
+    def _job_fields(self, rows: Any, fields: dict[str, Any], may_lend: bool) -> dict[str, Any]:
         if not isinstance(values := fields.get("target"), str | None):
             rows, fields["target"] = tables.with_column(tables.as_arrow(rows), "target", values), "target"
         if isinstance(held := fields.get("validation"), Dataset):
@@ -156,7 +156,7 @@ class Client:
             fields["data"] = rows
         elif rows is not None:
             fields["dataset"] = (
-                rows if isinstance(rows, Dataset) else uploading.upload(self._connection, rows, {}, may_wait)
+                rows if isinstance(rows, Dataset) else uploading.upload(self._connection, rows, {}, may_lend)
             )
         if isinstance(fields.get("dataset"), Dataset):
             fields["dataset"] = fields["dataset"].id
@@ -168,12 +168,14 @@ class Client:
 
     def upload(self, rows: Any, *, wait: bool = True, **options: Any) -> Dataset:
         """A file, a folder of files or a frame. `options`: `name`, `expires_in`, and how to read a CSV file."""
-        dataset = uploading.upload(self._connection, rows, options, may_wait=wait)
+        dataset = uploading.upload(self._connection, rows, options, may_lend=wait)
         return self._ready(dataset) if wait else dataset
 
     def _ready(self, dataset: Dataset) -> Dataset:
-        if error := (dataset := uploading.once_ended(self._connection, dataset)).error:
-            raise Failed(error.code, error.message)
+        while not dataset.ended:
+            dataset = self.dataset(dataset.id, wait=30)
+        if dataset.error:
+            raise Failed(dataset.error.code, dataset.error.message)
         return dataset
 
     def dataset(self, id: str, *, wait: float = 0) -> Dataset:

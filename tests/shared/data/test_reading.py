@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from tests.acceptance.test_files import workbook, zipped
 from thalweg import Invalid
-from thalweg.shared.data import csv_reading
+from thalweg.shared.data import csv_reading, table
 from thalweg.shared.data.lines import whole_lines
 from thalweg.shared.data.sources import FileSource
 from thalweg.shared.data.table import ingest
@@ -158,3 +158,27 @@ def test_a_ragged_row_is_numbered_through_blocks_and_quoted_line_ends(tmp_path, 
 def test_an_odd_cell_far_down_a_column_of_fractions(tmp_path, small_blocks, odd, read_as):
     cells = [row["x"] for row in read(tmp_path, b"x,y\n" + b"0.50,0.5\n" * 300 + f"{odd},NA\n".encode() * 2)]
     assert cells == ["0.50" if read_as == "word" else 0.5] * 300 + [read_as] * 2
+
+
+def test_a_table_is_cut_alike_however_its_cells_are_spelled(tmp_path, small_blocks, monkeypatch):
+    monkeypatch.setattr(table, "rows_a_part", lambda _: 100)
+    for missing in (b"NA", b" NA"):
+        (tmp_path / "file").write_bytes(b"x,y\n" + b"0.5,1\n" * 150 + missing + b",1\n" + b"0.5,1\n" * 149)
+        found = ingest(lambda: [FileSource(tmp_path / "file", ReadOptions(), tmp_path)], FolderBlobs(tmp_path), "table")
+        assert (found.table.parts, found.columns[0].missing) == (3, 1)
+
+
+@pytest.mark.parametrize(("first", "later"), [("1.5", "15%"), ("$2", "€2")])
+def test_units_that_change_from_one_part_to_the_next_are_not_mixed(tmp_path, monkeypatch, first, later):
+    monkeypatch.setattr(table, "rows_a_part", lambda _: 100)
+    cells = [first] * 100 + [later] * 100
+    assert [row["x"] for row in read(tmp_path, "".join(f"{cell},z\n" for cell in ["x", *cells]).encode())] == cells
+
+
+def test_bytes_that_are_not_utf_8_far_down_are_named_as_such(tmp_path):
+    with pytest.raises(Invalid, match="set `encoding`"):
+        read(tmp_path, b"a,b\n" + b"1,2\n" * 524_280 + b'1,"' + b"caf\xe9\n" * 20 + b'"\n1,2\n')
+
+
+def test_a_byte_order_mark_that_begins_a_block_is_text_like_any_other(tmp_path, small_blocks):
+    assert {row["a"] for row in read(tmp_path, b"a,b\n" + "\ufeffq,1\n".encode() * 100)} == {"\ufeffq"}
