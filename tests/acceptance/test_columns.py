@@ -134,3 +134,9 @@ def test_prediction_matches_columns_by_name(client):
 
 def test_coefficients_never_share_a_name(client):
     assert refusal(client, {"a": list("bcbc"), "a=c": [1, 2, 4, 3], "y": [1, 2, 3, 5]}, target="y").code == "name_clash"
+
+
+def test_full_width_numbers_are_not_taken_for_levels(client):
+    wide = str.maketrans({letter: chr(ord(letter) + 0xFEE0) for letter in "0123456789."})
+    rows = {"x": [f"{n % 7}.5".translate(wide) for n in range(40)], "y": list(range(40))}
+    assert rows["x"][0] in refusal(client, rows, target="y").message
