@@ -117,11 +117,18 @@ def label_of(value: object) -> str | None:
 
 
 def as_labels(cells: pa.Array) -> tuple[pa.Array, Array]:
-    """Labels, of which the last is null for missing, and each cell's place among them. Labels may repeat."""
+    """Labels, of which the last is null for missing, and each cell's place among them.
+
+    Labels may repeat, and some may have no cell.
+    """
     if pa.types.is_null(cells.type):
         return _NO_LABEL, np.zeros(len(cells), np.int32)
     if len(cells) <= 8:  # too few to be worth a search for repeats
         return _spelled(cells), np.arange(len(cells), dtype=np.int32)
+    if cells.type == pa.int8() and not cells.null_count and len(cells) > 4096:  # no need to hash these
+        values = cells.to_numpy()
+        low, high = int(values.min()), int(values.max())
+        return _spelled(pa.array(range(low, high + 1))), np.subtract(values, low, dtype=np.int32)
     encoded = cells.dictionary_encode()
     labels, indices = encoded.dictionary, encoded.indices
     if pa.types.is_integer(labels.type):

@@ -19,7 +19,7 @@ from thalweg.shared.spec.dataset import Cell, Column, ColumnType, ReadOptions
 _FEW = 50
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z]I[dD]|(?i:index|row[._ ]?names)|column_1|Unnamed: 0|__index.*")
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt)\W*")
-# Money, percentages, another decimal mark, full-width digits, dates that are not ISO: not levels, whatever else they are.
+# Money, percentages, another decimal mark, full-width digits, dates that are not ISO: whatever they are, not levels.
 _NUMBER_LIKE = (
     r"^[(+-]?([$€£¥] ?)?[+-]?(\d{1,3}([., ]\d{3})+|\d+)([.,]\d+)? ?[%$€£)-]?$"
     r"|^(\d{1,2}[./ -](\d{1,2}|[A-Za-z]{3,9})[./ -](\d{2}|\d{4})|\d{4}[./-]\d{1,2}[./-]\d{1,2})([T ]\d.*)?$"
