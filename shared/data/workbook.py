@@ -1,0 +1,78 @@
+"""A sheet of an xlsx workbook as CSV, so that titles, headers and cells are found as in any other table."""
+
+import csv
+import datetime
+import itertools
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any, cast
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
+
+from thalweg.shared.errors import Invalid, listing, suggest
+from thalweg.shared.limits import enforce
+from thalweg.shared.spec.dataset import ReadOptions
+
+_STYLES = "xl/styles.xml"
+
+
+def sheet_as_csv(path: Path, given: ReadOptions, plain: IO[bytes], on_progress: Callable[[], None]) -> ReadOptions:
+    try:
+        sheet = _chosen_sheet(path, given.sheet)
+        enforce("columns", sheet.width, f"The sheet has {sheet.width:,} columns")
+        with open(plain.fileno(), "w", encoding="utf-8", newline="", closefd=False) as text:
+            writer, rows = csv.writer(text), cast("Iterator[list[Any]]", sheet.iter_rows(preserve_errors=True))
+            for row, digits in zip(rows, _digits_shown(path, sheet), strict=False):
+                on_progress()
+                if row.count("") < len(row):
+                    cells = [_spelled(value) for value in row]
+                    for place in (place for place in digits if type(cells[place]) is int):
+                        cells[place] = str(cells[place]).zfill(digits[place])
+                    writer.writerow(cells)
+    except (CalamineError, KeyError, ValueError, TypeError, SyntaxError, AttributeError, IndexError) as error:
+        raise Invalid("damaged_file", f"The workbook is damaged, or its cells lie too far apart: {error}") from None
+    return given.model_copy(update={"format": "xlsx", "sheet": sheet.name, "delimiter": ",", "encoding": "utf-8"})
+
+
+def _chosen_sheet(path: Path, title: str | None) -> CalamineSheet:
+    with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+        listed = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        visible = [sheet.name for sheet in listed if sheet.visible == SheetVisibleEnum.Visible]
+        titles = [sheet.name for sheet in listed if sheet.name == title] if title else visible
+        filled, found = list[str](), None
+        for sheet in (book.get_sheet_by_name(name, load_merged_cells=False) for name in titles):
+            filled, found = ([*filled, sheet.name], sheet) if sheet.start else (filled, found)
+    if len(filled) > 1:
+        raise Invalid("ambiguous_sheet", f"The workbook has the sheets {listing(filled)}. Set `sheet` to one.")
+    if found is None:
+        named = f"no sheet {title!r} with rows. {suggest(title, visible)}" if title else "no sheet with rows."
+        raise Invalid("unknown_sheet", f"The workbook has {named}")
+    return found
+
+
+def _spelled(value: Any) -> object:
+    if type(value) is float:
+        return int(value) if value.is_integer() and abs(value) < 2**53 else value
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    return value.value if isinstance(value, CellError) else value
+
+
+def _digits_shown(path: Path, sheet: CalamineSheet) -> Iterator[dict[int, int]]:
+    """For each row, the cells with a format such as 00000, as postcodes have. Only the slow openpyxl has formats."""
+    with zipfile.ZipFile(path) as archive:
+        has_any = _STYLES in archive.namelist() and re.search(rb"""formatCode=["']00+["']""", archive.read(_STYLES))
+    if has_any and sheet.start:
+        import openpyxl  # slow to import
+
+        with path.open("rb") as file:
+            with warnings.catch_warnings(action="ignore"):
+                formatted = openpyxl.load_workbook(file, read_only=True, data_only=True)[sheet.name]
+            formatted.reset_dimensions()  # some programs write a wrong size
+            for cells in formatted.iter_rows():
+                formats = (cell.number_format or "" for cell in cells[sheet.start[1] :][: sheet.width])
+                yield {place: len(format) for place, format in enumerate(formats) if set(format) == {"0"}}
+    yield from itertools.repeat({})
