@@ -49,7 +49,7 @@ def _plot(page):
     works = list(dict.fromkeys(work for work, _, _ in ratios))
     figure = Figure((8, 1 + 0.24 * len(works)), layout="constrained")
     axes = figure.subplots()
-    for label, is_encoded, style in [("Once encoded", True, "o"), ("With the upload and the encoding", False, "D")]:
+    for label, is_encoded, style in [("Once encoded", True, "o"), ("From the file", False, "D")]:
         points = [(ratio, works.index(work)) for work, start, ratio in ratios if (start == "shards") == is_encoded]
         axes.plot([ratio for ratio, _ in points], [place for _, place in points], style, label=label, markersize=5)
     axes.axvline(1, color="black", linewidth=1)
