@@ -25,13 +25,15 @@ def sheet_as_csv(path: Path, given: ReadOptions, plain: IO[bytes], on_progress: 
         enforce("columns", sheet.width, f"The sheet has {sheet.width:,} columns")
         with open(plain.fileno(), "w", encoding="utf-8", newline="", closefd=False) as text:
             writer, rows = csv.writer(text), cast("Iterator[list[Any]]", sheet.iter_rows(preserve_errors=True))
-            for row, digits in zip(rows, _digits_shown(path, sheet), strict=False):
+            formatted = zip(rows, _digits_shown(path, sheet), strict=False)
+            filled = ((row, digits) for row, digits in formatted if row.count("") < len(row))
+            for count, (row, digits) in enumerate(filled, 1):
+                enforce("document_size", count * sheet.width, "The sheet has too many cells", "Save it as CSV.")
                 on_progress()
-                if row.count("") < len(row):
-                    cells = [_spelled(value) for value in row]
-                    for place in (place for place in digits if type(cells[place]) is int):
-                        cells[place] = str(cells[place]).zfill(digits[place])
-                    writer.writerow(cells)
+                cells = [_spelled(value) for value in row]
+                for place in (place for place in digits if type(cells[place]) is int):
+                    cells[place] = str(cells[place]).zfill(digits[place])
+                writer.writerow(cells)
     except (CalamineError, KeyError, ValueError, TypeError, SyntaxError, AttributeError, IndexError) as error:
         raise Invalid("damaged_file", f"The workbook is damaged, or its cells lie too far apart: {error}") from None
     return given.model_copy(update={"format": "xlsx", "sheet": sheet.name, "delimiter": ",", "encoding": "utf-8"})

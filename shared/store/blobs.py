@@ -53,9 +53,7 @@ def read_packed(blobs: Blobs, name: str) -> Any:
 class FolderBlobs:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._pending: LRUCache[str, dict[Path, Future[None]]] = LRUCache(
-            64
-        )  # by folder; a helper never asks for its own
+        self._pending: LRUCache[str, list[Future[None]]] = LRUCache(64)  # by folder; a helper never asks for its own
         self._lock = threading.Lock()
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
 
@@ -77,17 +75,17 @@ class FolderBlobs:
             partial.unlink(missing_ok=True)
         if sync == "soon":  # so that the disk works while the caller does
             with self._lock:
-                self._pending.setdefault(path.parent.name, {})[path] = _syncing.submit(_sync, path)
+                self._pending.setdefault(path.parent.name, []).append(_syncing.submit(_sync, path))
 
     def sync(self, folder: str) -> None:
         path = self.root / folder
         with self._lock:
-            pending = self._pending.pop(folder, {})
+            pending = self._pending.pop(folder, [])
         with _naming_a_full_disk():
-            for syncing in pending.values():
+            for syncing in pending:
                 syncing.result()  # only the first to sync a file learns that it could not be written
             if path.exists():
-                _sync(*set(path.glob("[!.]*")).difference(pending), path, self.root)  # helpers may have written some
+                _sync(*path.glob("[!.]*"), path, self.root)  # helpers may have written some, or replaced ours
 
     def read_into(self, buffer: memoryview, name: str, start: int) -> None:
         with open(f"{self.root}/{name}", "rb") as file:  # noqa: PTH123 (called often enough for a Path to cost)

@@ -7,9 +7,11 @@ import zipfile
 
 import openpyxl
 import pytest
+from pydantic import ByteSize
 
 from tests.shared.data.test_reading import read
 from thalweg import Invalid
+from thalweg.shared.limits import limits
 
 
 def saved(cells, formats=(), hidden=None):
@@ -66,3 +68,9 @@ def test_damage_inside_a_sound_archive_is_read_or_clearly_refused(tmp_path, form
         except Invalid:
             refused += 1
     assert refused
+
+
+def test_a_small_workbook_that_spans_too_many_cells_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits(), "document_size", ByteSize(100_000))
+    with pytest.raises(Invalid, match=r"too many cells.*THALWEG_MAX_DOCUMENT_SIZE"):
+        read(tmp_path, saved({f"A{row}": row for row in range(1, 201)} | {"ZZ1": 1}))
