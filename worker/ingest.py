@@ -14,6 +14,7 @@ def ingest_dataset(crew: Crew) -> None:
     options = datasets.get(store, claim.subject).read_as
     with store.database.reading() as connection:
         files = datasets.files_of(connection, claim.subject)
+    reading = contextlib.ExitStack()  # to the end of `ingest`, since parts are still written from a mapped file
 
     def sources() -> Iterator[FileSource]:
         for place, folder in files:
@@ -21,7 +22,7 @@ def ingest_dataset(crew: Crew) -> None:
             yield FileSource(path, options, store.settings.home, place, lease.check)
 
     with store.filling("table", claim.id) as folder:
-        with contextlib.ExitStack() as reading:
+        with reading:
             ingested = ingest(sources, store.blobs, folder, store.settings.threads, lease.check)
         with tasks.fenced(store, claim) as connection:
             tasks.end(connection, "ingest", claim.subject, "ready", **ingested.fields())

@@ -60,7 +60,9 @@ class Materials:
         crew, store = self.crew, self.crew.store
         rows = Rows(table=self.table, split=self.split, encoding=encoding, weights=weights)
 
-        def scatter_and_gather(folder: str) -> list[list[int]]:
+        def write(folder: str) -> list[list[int]]:
+            if not layout.scattered:
+                return crew.total(CutShards(layout=layout, folder=folder, rows=rows, kept=survey.kept))
             pieces = store.new_folder("pieces", crew.lease.claim.id)
             try:
                 ends = np.array(crew.total(ScatterParts(layout=layout, pieces=pieces, rows=rows)))
@@ -69,8 +71,7 @@ class Materials:
                 store.discard([pieces])
 
         def build(folder: str) -> tuple[ShardSet, int]:
-            cut = CutShards(layout=layout, folder=folder, rows=rows, kept=survey.kept)
-            counts = scatter_and_gather(folder) if layout.scattered else crew.total(cut)
+            counts = write(folder)
             shards = ShardSet(folder=folder, layout=layout, rows=[n for n, _ in counts], entries=[n for _, n in counts])
             return shards, shards.size
 

@@ -12,7 +12,7 @@ from thalweg.shared.data.encoder import class_shares
 from thalweg.shared.data.formulation import Formulation, Ingredients
 from thalweg.shared.data.start import transfer_of
 from thalweg.shared.learn.auto import Auto
-from thalweg.shared.learn.constant import best_constant, rows_for_constants
+from thalweg.shared.learn.constant import best_constant, rows_for_constants, shares_of_classes
 from thalweg.shared.learn.descent import Descent, Position
 from thalweg.shared.learn.form import Form
 from thalweg.shared.learn.inference import dependent_inputs
@@ -39,7 +39,7 @@ class Supervised:
         self.mean_weight = target.weight / target.rows
         means, class_weights = class_shares(encoding, ingredients.survey), None
         if plan.spec.model.class_weight:
-            shares = means if len(means) > 1 else np.array([1 - means[0], means[0]])
+            shares = shares_of_classes(means)
             class_weights, means = 1 / (len(shares) * shares), np.full(len(means), 1 / len(shares))
         self.shards = materials.shards(
             ingredients.survey,

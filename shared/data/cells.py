@@ -40,6 +40,10 @@ def is_number(cells: pa.Array) -> bool:
     return bool(pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type))
 
 
+def in_one_piece(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def without_missing_words(text: pa.Array) -> pa.Array:
     text = pc.utf8_trim_whitespace(text)
     return pc.if_else(pc.is_in(pc.ascii_lower(text), _MISSING), pa.scalar(None, text.type), text)

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from thalweg.shared.data.cells import MISSING_WORDS, is_text
+from thalweg.shared.data.cells import MISSING_WORDS, in_one_piece, is_text
 from thalweg.shared.data.csv_file import CsvFile
 from thalweg.shared.data.inline import column_names
 from thalweg.shared.data.lines import whole_lines
@@ -76,7 +76,7 @@ class _Parser:
             return "error" if self._has_ragged(odd_rows) else "skip"
 
         if not block.isascii():
-            block.decode()
+            block.decode()  # to check it, since the parser cannot hand back a row that is not UTF-8
         # After an empty line, the parser takes nothing for a byte-order mark.
         text = b"".join([b"" if is_first else b"\n", block, f"\n{self.probe}\n".encode()])
         try:
@@ -128,7 +128,7 @@ def _filled_rows(batch: pa.RecordBatch) -> pa.Array | None:
 
 def _with_nulls(column: pa.ChunkedArray) -> pa.Array:
     """For empty text. The parser would make them for the missing words too, which among text are levels."""
-    cells = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    cells = in_one_piece(column)
     if not (is_text(cells) and len(cells)):
         return cells
     _, offsets, letters = cells.buffers()

@@ -46,6 +46,8 @@ class Layout(Record):
         # `auto` needs no shard to be a fair sample, if it can afford a curvature matrix from every one.
         is_auto = (spec.model.type, spec.optimizer.name) == ("linear", "auto")
         asks_every_shard = is_auto and encoding.response.target.outputs * encoding.inputs**2 * shards <= cells / 8
+        # Stretches are cut by rows, which sparse entries would make uneven. A surface takes whole tiles of each.
+        may_be_cut = asks_every_shard and not bags and rows > 10_000 * shards
         return cls(
             shards=shards,
             dense=dense,
@@ -54,7 +56,7 @@ class Layout(Record):
             offset=encoding.response.has_offset,
             sparse="no" if not bags else "ones" if all_ones else "values",
             small=cells <= _MOST_SMALL_CELLS and spec.model.type == "linear",
-            scattered=shards > 1 and not (asks_every_shard and not bags and rows > 10_000 * shards),
+            scattered=shards > 1 and not may_be_cut,
             seed=spec.seed,
         )
 

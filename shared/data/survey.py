@@ -139,7 +139,7 @@ class SurveyParts(Record):
         kernels.measure(target[None], target, weight, moments[:1])
         for run, block in number_blocks(numbers, columns, len(target)):
             kernels.measure(block, target, weight, moments[1:][run])
-        classes = self.response.target.outputs * self.response.target.is_multiclass
+        classes = self.response.target.outputs if self.response.target.is_multiclass else 0
         groups = min(classes, _MOST_GROUPS) or 2
         group = target.astype(np.int32) % groups if classes else (target > 0).astype(np.int32)
         counts = {term.name: _count(term, columns, weight, group, groups) for term in self.terms if not term.is_numeric}

@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 from pydantic_core import to_jsonable_python
 
+from thalweg.shared.data.cells import in_one_piece
 from thalweg.shared.data.csv_reading import NotPlainError
 from thalweg.shared.data.profile import Tally, ends_in_a_total
 from thalweg.shared.data.sources import BYTES_A_PART, Source, rows_a_part
@@ -59,15 +60,12 @@ def ingest(
     threads: int = 1,
     on_progress: Callable[[], None] = lambda: None,
 ) -> Ingested:
-    def written(as_typed: bool, as_text: Collection[str] = (), date_formats: dict[str, str] | None = None) -> _Writer:
-        writer = _Writer(blobs, folder, as_text, date_formats or {})
-        writer.write(sources(), as_typed, threads, on_progress)
-        return writer
-
+    writer = _Writer(blobs, folder, threads)
     try:
-        writer = written(as_typed := False)
+        writer.write(sources(), on_progress)
     except NotPlainError:
-        writer = written(as_typed := True)
+        writer = _Writer(blobs, folder, threads, as_typed=True)
+        writer.write(sources(), on_progress)
     # Parts are typed on their own. Where they disagree, only the file still has the cells as typed;
     # and only now is it known which way round its dates are.
     as_text = {name for name, tally in writer.tallies.items() if len(tally.types) > 1 or len(tally.units) > 1}
@@ -75,7 +73,8 @@ def ingest(
         name: tally.possible_formats[0] for name, tally in writer.tallies.items() if len(tally.possible_formats) == 1
     }
     if as_text or date_formats:
-        writer = written(as_typed or bool(as_text), as_text, date_formats)
+        writer = _Writer(blobs, folder, threads, writer.as_typed or bool(as_text), as_text, date_formats)
+        writer.write(sources(), on_progress)
     if not writer.rows:
         raise Invalid("empty_file", "The table has no rows.")
     if ends_in_a_total(writer.tallies.values()):
@@ -96,25 +95,28 @@ def ingest(
     )
 
 
+@dataclass
 class _Writer:
-    def __init__(self, blobs: Blobs, folder: str, as_text: Collection[str], date_formats: dict[str, str]) -> None:
-        self.blobs, self.folder, self.as_text, self.date_formats = blobs, folder, as_text, date_formats
+    blobs: Blobs
+    folder: str
+    threads: int
+    as_typed: bool = False
+    as_text: set[str] = field(default_factory=set)
+    date_formats: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
         self.tallies: dict[str, Tally] = {}
         self.rows = self.parts = 0
         self.read_as = ReadOptions()
 
-    def write(self, sources: Iterable[Source], as_typed: bool, threads: int, on_progress: Callable[[], None]) -> None:
-        for tallies in in_order(
-            self._write_part, enumerate(_parts(self._batches(sources, as_typed, threads))), threads
-        ):
+    def write(self, sources: Iterable[Source], on_progress: Callable[[], None]) -> None:
+        for tallies in in_order(self._write_part, enumerate(_parts(self._batches(sources))), self.threads):
             self._add(tallies)
             on_progress()
 
-    def _batches(
-        self, sources: Iterable[Source], as_typed: bool, threads: int
-    ) -> Iterator[tuple[pa.RecordBatch, ReadOptions]]:
+    def _batches(self, sources: Iterable[Source]) -> Iterator[tuple[pa.RecordBatch, ReadOptions]]:
         for source in sources:
-            for batch in source.batches(as_typed, threads):
+            for batch in source.batches(self.as_typed, self.threads):
                 self.read_as = source.options
                 yield batch, source.options
 
@@ -122,7 +124,7 @@ class _Writer:
         index, (part, options) = numbered
         columns, tallies = {}, []
         for name, chunks in zip(part.column_names, part.columns, strict=True):
-            given = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+            given = in_one_piece(chunks)
             columns[name] = typed(given, options.decimal or ".", name in self.as_text, self.date_formats.get(name))
             tallies.append(Tally.of(name, columns[name], given, options))
         batch = pa.record_batch(columns)

@@ -45,8 +45,10 @@ def _chosen_sheet(path: Path, title: str | None) -> CalamineSheet:
         visible = [sheet.name for sheet in listed if sheet.visible == SheetVisibleEnum.Visible]
         titles = [sheet.name for sheet in listed if sheet.name == title] if title else visible
         filled, found = list[str](), None
-        for sheet in (book.get_sheet_by_name(name, load_merged_cells=False) for name in titles):
-            filled, found = ([*filled, sheet.name], sheet) if sheet.start else (filled, found)
+        for name in titles:
+            if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).start:
+                filled.append(name)
+                found = sheet
     if len(filled) > 1:
         raise Invalid("ambiguous_sheet", f"The workbook has the sheets {listing(filled)}. Set `sheet` to one.")
     if found is None:

@@ -11,11 +11,16 @@ from thalweg.shared.learn.shard import Shard
 from thalweg.shared.records import Array
 
 
+def shares_of_classes(means: Array) -> Array:
+    """Of two classes, `means` has only the event's."""
+    return means if len(means) > 1 else np.array([1 - means[0], means[0]])
+
+
 def rows_for_constants(form: Form, shards: Shards, means: Array, has_offset: bool) -> Shards:
     """On which any constant scores as it does on all: for classes, one row of each, with the weight of them all."""
     if has_offset or form.loss.target not in ("two classes", "classes"):
         return shards
-    shares = means if len(means) > 1 else np.array([1 - means[0], means[0]])
+    shares = shares_of_classes(means)
     return OneShard(Shard.of_targets(np.arange(len(shares), dtype=float), shares * sum(shards.rows)))
 
 
