@@ -19,7 +19,7 @@ from thalweg.api import (
     views,
 )
 from thalweg.api.guard import Guard
-from thalweg.shared.store.stores import Store
+from thalweg.shared.store.store import Store
 
 
 def create_app(store: Store, is_stopping: Callable[[], bool] = lambda: False) -> FastAPI:

@@ -12,10 +12,10 @@ from fastapi import Depends, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
-from thalweg.shared.data.model import FittedModel
+from thalweg.shared.models.model import FittedModel
 from thalweg.shared.spec import base
-from thalweg.shared.store.database import is_under_way
-from thalweg.shared.store.stores import Store
+from thalweg.shared.store.db.database import is_under_way
+from thalweg.shared.store.store import Store
 
 Reply = TypeVar("Reply")
 

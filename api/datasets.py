@@ -9,7 +9,7 @@ from thalweg.api.common import PagingQuery, Stored, WaitingQuery, once_ended
 from thalweg.shared.errors import Invalid
 from thalweg.shared.spec.base import Name, Page
 from thalweg.shared.spec.dataset import Dataset, ReadOptions
-from thalweg.shared.store import datasets, tables
+from thalweg.shared.store.db import datasets, schema
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
 
@@ -59,7 +59,7 @@ def list_datasets(store: Stored, paging: PagingQuery) -> Page[Dataset]:
 
 @router.get("/{id}")
 async def get_dataset(request: Request, id: str, waiting: WaitingQuery) -> Dataset:
-    return await once_ended(request, tables.datasets, id, datasets.get, waiting.wait)
+    return await once_ended(request, schema.datasets, id, datasets.get, waiting.wait)
 
 
 @router.delete("/{id}", status_code=204)

@@ -9,7 +9,7 @@ from thalweg.api.common import Stored, once_ended
 from thalweg.api.submission import submit
 from thalweg.shared.spec.job import JobRequest
 from thalweg.shared.spec.progress import Job
-from thalweg.shared.store import jobs, tables
+from thalweg.shared.store.db import jobs, schema
 
 router = APIRouter(prefix="/v1/demo", tags=["jobs"])
 _FIRST_FIT_SECONDS = 60
@@ -33,7 +33,7 @@ async def run_demo(request: Request, store: Stored) -> Demo:
     penguins = [(await run_in_threadpool(accept, demo.first_fit())).id]
     rates = await run_in_threadpool(demo.submit_rates, accept)
     seeds = await run_in_threadpool(demo.submit_seeds, accept)
-    first = await once_ended(request, tables.jobs, penguins[0], jobs.get, _FIRST_FIT_SECONDS)
+    first = await once_ended(request, schema.jobs, penguins[0], jobs.get, _FIRST_FIT_SECONDS)
     if first.model:
         penguins.append((await run_in_threadpool(accept, demo.warm_start(first.model))).id)
     return Demo(penguins=penguins, rates=rates, seeds=seeds)

@@ -7,20 +7,21 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from thalweg.api.common import Stored
-from thalweg.shared.data.model import FittedModel, load_model
-from thalweg.shared.data.table import Table
-from thalweg.shared.formats import coefficients, portable, sql, tabular
+from thalweg.shared.models.exports import coefficients, portable, sql
+from thalweg.shared.models.model import FittedModel, load_model
 from thalweg.shared.spec import base
 from thalweg.shared.spec.dataset import Dataset
 from thalweg.shared.spec.model import Model, PlainModel
-from thalweg.shared.store import datasets, models
+from thalweg.shared.store.db import datasets, models
+from thalweg.shared.tables import download
+from thalweg.shared.tables.table import Table
 
 router = APIRouter(prefix="/v1", tags=["files"])
 _BINARY = "application/octet-stream"
 
 
 def _as_onnx(model: FittedModel) -> bytes:
-    from thalweg.shared.formats.onnx_graph import as_onnx  # slow to import
+    from thalweg.shared.models.exports.onnx_graph import as_onnx  # slow to import
 
     return as_onnx(model)
 
@@ -88,7 +89,7 @@ async def import_model(request: Request, store: Stored, named: Annotated[Import,
 def download_dataset(store: Stored, id: str, wanted: Annotated[Download, Query()]) -> Response:
     """The table as it was read. In CSV, text that a spreadsheet would run as a formula gets an apostrophe."""
     dataset = Dataset.model_validate(row := datasets.ready_row(store, id))
-    chunks = tabular.download(Table.model_validate(row), dataset.columns, store.blobs, wanted.format)
+    chunks = download.download(Table.model_validate(row), dataset.columns, store.blobs, wanted.format)
     return StreamingResponse(
         chunks, media_type="text/csv" if wanted.format == "csv" else _BINARY, headers=_attachment(id, wanted.format)
     )

@@ -14,7 +14,7 @@ from thalweg.shared.errors import ThalwegError, TooLarge
 from thalweg.shared.home import is_loopback
 from thalweg.shared.limits import enforce
 from thalweg.shared.settings import Settings
-from thalweg.shared.store import tokens
+from thalweg.shared.store.db import tokens
 
 _PROBES = ("/healthz", "/readyz")
 _SIGN_IN_PAGE = re.compile(r"/|/static/.*")

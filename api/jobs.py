@@ -10,7 +10,7 @@ from thalweg.api.submission import submit
 from thalweg.shared.spec.base import Name, Page
 from thalweg.shared.spec.job import JobRequest, Resume
 from thalweg.shared.spec.progress import History, Job, JobStatus
-from thalweg.shared.store import history, jobs, tables
+from thalweg.shared.store.db import history, jobs, schema
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 _CANCEL_SECONDS = 2
@@ -48,7 +48,7 @@ def list_jobs(store: Stored, wanted: Annotated[JobFilter, Query()]) -> Page[Job]
 
 @router.get("/{id}")
 async def get_job(request: Request, id: str, waiting: WaitingQuery) -> Job:
-    return await once_ended(request, tables.jobs, id, jobs.get, waiting.wait)
+    return await once_ended(request, schema.jobs, id, jobs.get, waiting.wait)
 
 
 @router.get("/{id}/history")
@@ -64,7 +64,7 @@ async def get_history(request: Request, store: Stored, id: str, query: Annotated
 async def cancel_job(request: Request, store: Stored, id: str) -> Job:
     """Stop at a checkpoint. A job that has ended stays as it is."""
     await run_in_threadpool(jobs.cancel, store, id)
-    return await once_ended(request, tables.jobs, id, jobs.get, _CANCEL_SECONDS)
+    return await once_ended(request, schema.jobs, id, jobs.get, _CANCEL_SECONDS)
 
 
 @router.post("/{id}/resume", status_code=202)

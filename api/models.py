@@ -5,10 +5,10 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
 from thalweg.api.common import Paging, Stored, recent_models
-from thalweg.shared.data.model import load_model
+from thalweg.shared.models.model import load_model
 from thalweg.shared.spec.base import Name, Page
 from thalweg.shared.spec.model import Model, Parameters
-from thalweg.shared.store import datasets, models
+from thalweg.shared.store.db import datasets, models
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
 

@@ -3,7 +3,7 @@ from fastapi import APIRouter
 from thalweg.api.common import PagingQuery, Stored
 from thalweg.shared.spec.base import Name, Page
 from thalweg.shared.spec.model import Named, Naming
-from thalweg.shared.store import models
+from thalweg.shared.store.db import models
 
 router = APIRouter(prefix="/v1/names", tags=["models"])
 

@@ -12,8 +12,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from thalweg.api.common import PagingQuery, Stored
 from thalweg.shared.spec.base import Page
 from thalweg.shared.spec.progress import Worker
-from thalweg.shared.store import census, workers
-from thalweg.shared.store.stores import Store
+from thalweg.shared.store.db import census
+from thalweg.shared.store.scheduler import workers
+from thalweg.shared.store.store import Store
 
 router = APIRouter(tags=["operations"])
 _REQUESTS = prometheus.Histogram("thalweg_request_seconds", "Time to the reply's start.", ["route", "status"])

@@ -3,15 +3,15 @@ from fastapi.concurrency import run_in_threadpool
 
 from thalweg.api.common import Stored, WaitingQuery, once_ended, recent_models
 from thalweg.api.submission import rows_of
-from thalweg.shared.data.inline import inline_batch
-from thalweg.shared.data.model import FittedModel, load_model
-from thalweg.shared.data.predicting import predict_inline
-from thalweg.shared.data.suiting import check_table
 from thalweg.shared.errors import Invalid
+from thalweg.shared.features.compatibility import check_table
+from thalweg.shared.models.model import FittedModel, load_model
+from thalweg.shared.models.predicting import predict_inline
+from thalweg.shared.readers.inline import inline_batch
 from thalweg.shared.spec.dataset import Dataset
 from thalweg.shared.spec.model import BatchRequest, EvaluateRequest, Evaluation, Predictions, PredictRequest
-from thalweg.shared.store import datasets, evaluations, models, tables
-from thalweg.shared.store.stores import Store
+from thalweg.shared.store.db import datasets, evaluations, models, schema
+from thalweg.shared.store.store import Store
 
 router = APIRouter(prefix="/v1", tags=["predictions"])
 _EVALUATE_SECONDS = 60
@@ -62,7 +62,7 @@ async def evaluate(request: Request, response: Response, store: Stored, id: str,
             return evaluations.submit(store, pinned, rows.add)
 
     started = await run_in_threadpool(submit)
-    found = await once_ended(request, tables.evaluations, started, evaluations.get, _EVALUATE_SECONDS)
+    found = await once_ended(request, schema.evaluations, started, evaluations.get, _EVALUATE_SECONDS)
     if found.error:
         raise Invalid(found.error.code, found.error.message)
     response.status_code = 200 if found.ended else 202
@@ -72,4 +72,4 @@ async def evaluate(request: Request, response: Response, store: Stored, id: str,
 @router.get("/evaluations/{id}")
 async def get_evaluation(request: Request, id: str, waiting: WaitingQuery) -> Evaluation:
     """Kept for a day."""
-    return await once_ended(request, tables.evaluations, id, evaluations.get, waiting.wait)
+    return await once_ended(request, schema.evaluations, id, evaluations.get, waiting.wait)

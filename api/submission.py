@@ -7,21 +7,21 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from thalweg.shared.data.inline import inline_batch
-from thalweg.shared.data.model import load_model
-from thalweg.shared.data.plan import plan_job
-from thalweg.shared.data.sources import MadeSource
-from thalweg.shared.data.suiting import columns_of
-from thalweg.shared.data.table import ingest
 from thalweg.shared.errors import Busy, Conflict, Invalid, NotFound
+from thalweg.shared.features.compatibility import columns_of
+from thalweg.shared.features.roles import plan_job
 from thalweg.shared.limits import enforce, enforce_depth
+from thalweg.shared.models.model import load_model
+from thalweg.shared.readers.inline import inline_batch
+from thalweg.shared.readers.sources import MadeSource
 from thalweg.shared.spec.base import InlineData
 from thalweg.shared.spec.dataset import Column
 from thalweg.shared.spec.job import JobRequest, JobSpec
 from thalweg.shared.spec.progress import Job
 from thalweg.shared.spec.sweep import Sweep, SweepRequest, with_values
-from thalweg.shared.store import census, datasets, jobs, models, sweeps
-from thalweg.shared.store.stores import Store
+from thalweg.shared.store.db import census, datasets, jobs, models, sweeps
+from thalweg.shared.store.store import Store
+from thalweg.shared.tables.table import ingest
 
 
 class Rows(NamedTuple):

@@ -4,7 +4,7 @@ from thalweg.api import submission
 from thalweg.api.common import PagingQuery, Stored, WaitingQuery, once_ended
 from thalweg.shared.spec.base import Page
 from thalweg.shared.spec.sweep import Sweep, SweepRequest
-from thalweg.shared.store import sweeps, tables
+from thalweg.shared.store.db import schema, sweeps
 
 router = APIRouter(prefix="/v1/sweeps", tags=["sweeps"])
 
@@ -21,7 +21,7 @@ def list_sweeps(store: Stored, paging: PagingQuery) -> Page[Sweep]:
 
 @router.get("/{id}")
 async def get_sweep(request: Request, id: str, waiting: WaitingQuery) -> Sweep:
-    return await once_ended(request, tables.sweeps, id, sweeps.get, waiting.wait)
+    return await once_ended(request, schema.sweeps, id, sweeps.get, waiting.wait)
 
 
 @router.post("/{id}/cancel")

@@ -8,13 +8,15 @@ from fastapi import Query, Request
 from fastapi.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 
-from thalweg.shared import loans
+from thalweg.shared import local_files
 from thalweg.shared.errors import Invalid
-from thalweg.shared.store import borrowed
-from thalweg.shared.store.stores import Store
+from thalweg.shared.store.blobs import local_uploads
+from thalweg.shared.store.store import Store
 
 Reply = TypeVar("Reply")
-Loan = Annotated[str | None, Query(pattern=loans.PATTERN, description="For our client on the service's own machine.")]
+Loan = Annotated[
+    str | None, Query(pattern=local_files.PATTERN, description="For our client on the service's own machine.")
+]
 _BYTES_A_WRITE = 2**21
 _FILE = {"type": "string", "format": "binary"}
 BODY: dict[str, Any] = {
@@ -34,7 +36,7 @@ async def store_upload(
     with contextlib.ExitStack() as filling:
         folder = await run_in_threadpool(filling.enter_context, store.filling("upload"))
         if loan:
-            await run_in_threadpool(borrowed.borrow, store, loan, folder)
+            await run_in_threadpool(local_uploads.borrow, store, loan, folder)
             return await run_in_threadpool(name_it, folder, None)
         with contextlib.ExitStack() as writing:
             file = writing.enter_context(store.blobs.writing(f"{folder}/file"))

@@ -7,14 +7,14 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
 from thalweg.api.common import Stored, once_ended
-from thalweg.shared.data.sample import sample_of
-from thalweg.shared.data.table import Table
 from thalweg.shared.errors import Conflict, Invalid, suggest
 from thalweg.shared.spec import base
 from thalweg.shared.spec.dataset import Dataset
 from thalweg.shared.spec.views import Sample, Surface
-from thalweg.shared.store import datasets, history, jobs, surfaces, tables
-from thalweg.shared.store.stores import Store
+from thalweg.shared.store.db import datasets, history, jobs, schema, surfaces
+from thalweg.shared.store.store import Store
+from thalweg.shared.tables.sample import sample_of
+from thalweg.shared.tables.table import Table
 
 router = APIRouter(prefix="/v1")
 
@@ -51,7 +51,7 @@ async def get_surface(
     The other coefficients stay as at the job's best step. The intercept, unless it is an axis, keeps the mean margin.
     """
     started = await run_in_threadpool(_start_surface, store, id, wanted)
-    found = await once_ended(request, tables.evaluations, started, surfaces.get, wanted.wait)
+    found = await once_ended(request, schema.evaluations, started, surfaces.get, wanted.wait)
     if found.error:
         raise Invalid(found.error.code, found.error.message)
     response.status_code = 200 if found.grid else 202

@@ -10,8 +10,8 @@ from tests.browsers import chromium
 from tests.deployments import Service
 from thalweg.shared.ids import new_id
 from thalweg.shared.settings import Settings
-from thalweg.shared.store.database import Database, row_of
-from thalweg.shared.store.tables import history, jobs
+from thalweg.shared.store.db.database import Database, row_of
+from thalweg.shared.store.db.schema import history, jobs
 
 LINE = {"x": [0, 1, 2, 3, 4], "y": [1.1, 2.9, 5.2, 6.8, 9.1]}
 TURNS = 5

@@ -16,12 +16,12 @@ from benchmarks.timing import figure, median_seconds, ratio, timed
 from benchmarks.ways import warm_service
 from tests.deployments import THALWEG, environment, until
 from thalweg.shared import home
-from thalweg.shared.learn import compiling, kernels
 from thalweg.shared.learn.form import Form
+from thalweg.shared.learn.kernels import compiling, linear
 from thalweg.shared.learn.losses import BLOCKS
 from thalweg.shared.learn.rounds import Gradient
-from thalweg.shared.learn.rules import UPDATES
 from thalweg.shared.learn.shard import TILE, Shard
+from thalweg.shared.learn.solvers.rules import UPDATES
 
 _SCRIPT = """
 import sys, pandas
@@ -98,7 +98,7 @@ def loops(folder):
     yield {"Loop": "A logistic pass over 2M x 100, on one core", "Result": result}
     yield {
         "Loop": "Its margins and gradient",
-        "Result": _share_in_vectors(kernels.accumulate.function, kernels.ACCUMULATING[0]),
+        "Result": _share_in_vectors(linear.accumulate.function, linear.ACCUMULATING[0]),
     }
     for name, formulas in {"Losses": BLOCKS, "Update rules": UPDATES}.items():
         found = {key: _share_in_vectors(source, formulas.signature.args) for key, source in formulas.sources.items()}

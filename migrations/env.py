@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from thalweg.shared.store.tables import metadata
+from thalweg.shared.store.db.schema import metadata
 
 context.configure(connection=context.config.attributes["connection"], target_metadata=metadata)
 context.run_migrations()

@@ -14,7 +14,7 @@ _DOCUMENT = "document"
 class Record(BaseModel):
     model_config = ConfigDict(arbitrary_types_allowed=True, frozen=True, defer_build=True)
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
 

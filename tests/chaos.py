@@ -12,8 +12,8 @@ import sqlalchemy as sa
 from tests.deployments import until
 from tests.tables import AMOUNT, EVENT, mixed, outcome, trace
 from thalweg import Client, Unavailable
-from thalweg.shared.store import tables
-from thalweg.shared.store.stores import Store
+from thalweg.shared.store.db import schema
+from thalweg.shared.store.store import Store
 
 JOBS = [
     {**EVENT, "optimizer": {"name": "gd"}, "stop": {"tolerance": 0, "max_steps": 300}},
@@ -79,7 +79,7 @@ class Chaos:
 
     def _victim(self, helper):
         """A worker in that role. A job's lead is spared its third death, which would rightly fail the job."""
-        tasks, workers = tables.tasks.c, tables.workers.c
+        tasks, workers = schema.tasks.c, schema.workers.c
         leading = sa.select(tasks.worker).where(tasks.worker.is_not(None), *[] if helper else [tasks.deaths < 2])
         role = (workers.activity == "assist") & workers.id.not_in(leading) if helper else workers.id.in_(leading)
         at_risk = sa.exists().where(tasks.deaths >= 2)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from thalweg.shared.learn.compiling import helper
+from thalweg.shared.learn.kernels.compiling import helper
 
 _LN2 = math.log(2)
 _EXP_SERIES = np.array([1 / math.factorial(k) for k in range(13, -1, -1)])

@@ -9,8 +9,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from thalweg.shared.learn import kernels, layers
 from thalweg.shared.learn.activations import ACTIVATIONS
+from thalweg.shared.learn.kernels import layers, linear
 from thalweg.shared.learn.losses import BLOCKS
 from thalweg.shared.learn.shard import Shard
 from thalweg.shared.records import Array, Record
@@ -60,7 +60,7 @@ class Form(Record):
 
     def constant(self) -> "Form":
         """The model that has only an intercept."""
-        return self.but(inputs=1, hidden=[], output_scale=1.0)
+        return self.replace(inputs=1, hidden=[], output_scale=1.0)
 
     @property
     def build(self) -> tuple[Array, int, float, float]:
@@ -69,7 +69,7 @@ class Form(Record):
 
     @property
     def accumulate(self) -> Callable[..., None]:
-        return kernels.accumulate if self.is_plain else layers.accumulate
+        return linear.accumulate if self.is_plain else layers.accumulate
 
     def margins(self, shard: Shard, parameters: Array, start: int, stop: int) -> Array:
         """[output, row], from a tile's edge on."""
@@ -77,7 +77,7 @@ class Form(Record):
         if self.inputs == 1 and not self.hidden:
             margin[:] = parameters[:, None]
         elif self.is_plain:
-            kernels.margins(shard.inputs, start, parameters, margin[0])
+            linear.margins(shard.inputs, start, parameters, margin[0])
         else:
             layers.margins(shard.inputs, self.build, start, parameters, margin)
         return margin + shard.offset[start:stop] if len(shard.offset) else margin
@@ -86,7 +86,7 @@ class Form(Record):
         """Each row's loss, and its slope and curvature by each margin."""
         out = np.empty((3, margin.size))
         if margin.size:
-            kernels.apply_loss(margin.ravel(), target, BLOCKS[self.loss_name], self.shape, smoothing, out)
+            linear.apply_loss(margin.ravel(), target, BLOCKS[self.loss_name], self.shape, smoothing, out)
         return out[0, : len(target)], out[1].reshape(margin.shape), out[2].reshape(margin.shape)
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from thalweg.shared.learn import curvature
 from thalweg.shared.learn.objective import Objective
-from thalweg.shared.learn.preconditioner import factor, least_remainder
 from thalweg.shared.learn.rounds import triangle_of
+from thalweg.shared.learn.solvers import curvature
+from thalweg.shared.learn.solvers.preconditioner import factor, least_remainder
 from thalweg.shared.records import Array
 
 _DEPENDENT_BY_MATRIX = 1e-6

@@ -10,8 +10,8 @@ import math
 import numba
 import numpy as np
 
-from thalweg.shared.learn.compiling import REAL, VECTOR, Formulas, given, helper
 from thalweg.shared.learn.elementary import exp, log, log1p
+from thalweg.shared.learn.kernels.compiling import REAL, VECTOR, Formulas, given, helper
 from thalweg.shared.records import Array
 
 BLOCK_LOSS = numba.void(given(REAL), given(REAL), REAL, REAL, VECTOR, VECTOR, VECTOR)

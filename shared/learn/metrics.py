@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from thalweg.shared.learn.compiling import MATRIX, REAL, given, kernel
 from thalweg.shared.learn.form import Form
+from thalweg.shared.learn.kernels.compiling import MATRIX, REAL, given, kernel
 from thalweg.shared.records import Array
 
 _BINS = 2**14

@@ -96,7 +96,7 @@ class Objective:
         self.passes = 0.0
 
     def ask(self, question: Question, first: int | None = None) -> Sums:
-        return self.shards.ask(question.but(fold=self.fold) if self.fold else question, first)
+        return self.shards.ask(question.replace(fold=self.fold) if self.fold else question, first)
 
     @np.errstate(over="ignore", invalid="ignore")
     def evaluate(

@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from thalweg.shared.learn.auto import Auto
 from thalweg.shared.learn.objective import Objective, Problem, mean_loss
 from thalweg.shared.learn.rounds import Fold, Shards
+from thalweg.shared.learn.solvers.auto.solver import Auto
 from thalweg.shared.spec.optimizer import Stop
 
 _WORTH_IN_ROWS = [4.0**power for power in range(7, -2, -1)]  # what the parent counts for, strongest first
@@ -38,14 +38,14 @@ def best_pull(problem_with: Callable[[float], Problem], shards: Shards) -> float
         problem = problem_with(pull)
         for row, (start, stop) in enumerate(folds):
             others = Fold(start=start, stop=stop, inside=False)
-            auto = Auto(Objective(problem.but(start=starts[row]), shards, others), Stop(tolerance=1e-4))
+            auto = Auto(Objective(problem.replace(start=starts[row]), shards, others), Stop(tolerance=1e-4))
             state = auto.start()
             for _ in range(_MOST_STEPS):
                 if state.verdict or not math.isfinite(state.at.value):
                     break
                 state = auto.advance(state)
             starts[row] = state.at.parameters
-            losses[row, column] = min(mean_loss(shards, problem.form, starts[row], others.but(inside=True)), 1e100)
+            losses[row, column] = min(mean_loss(shards, problem.form, starts[row], others.replace(inside=True)), 1e100)
     held_out = losses.mean(axis=0)
     dispersion = 1.0 if problem.form.loss.likelihood == "known dispersion" else 2 * held_out.min() + 1e-300
     scored_rows = rows * sum(stop - start for start, stop in folds)

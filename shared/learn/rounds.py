@@ -9,13 +9,13 @@ from typing import Annotated, Literal, NamedTuple, Protocol
 import numpy as np
 from pydantic import Field
 
-from thalweg.shared.learn import kernels
-from thalweg.shared.learn.compiling import Formulas, compiled
 from thalweg.shared.learn.form import Form
+from thalweg.shared.learn.kernels import linear
+from thalweg.shared.learn.kernels.compiling import Formulas, compiled
 from thalweg.shared.learn.losses import BLOCK_LOSS, BLOCKS
 from thalweg.shared.learn.metrics import score_sums
-from thalweg.shared.learn.rules import UPDATES
 from thalweg.shared.learn.shard import TILE, Shard
+from thalweg.shared.learn.solvers.rules import UPDATES
 from thalweg.shared.records import Array, Record
 
 Sums = dict[str, Array]
@@ -61,7 +61,7 @@ class Gradient(_Question):
 
     def _answer(self, shard: Shard, index: int) -> Sums:
         form, start, stop = self.form, int(self.start * shard.rows), int(self.stop * shard.rows)
-        sums = np.zeros(form.size), np.zeros(form.size * self.with_diagonal), np.zeros(len(kernels.TOTALS))
+        sums = np.zeros(form.size), np.zeros(form.size * self.with_diagonal), np.zeros(len(linear.TOTALS))
         loss = BLOCKS[form.loss_name], form.shape, form.smoothing
         form.accumulate(shard.inputs, *shard.response, *loss, form.build, 0, start, stop, self.parameters, *sums)
         return {"gradient": sums[0], "diagonal": sums[1], "totals": np.append(sums[2], stop - start)}
@@ -107,7 +107,7 @@ class Curvature(_CurvatureQuestion):
         for curvature, head, cross in zip(self._curvatures(shard, rows, self.pairs), heads, crosses, strict=True):
             curvature = _thinned(curvature) if self.thinned and rows else curvature
             if self.head > dense or len(cross):
-                kernels.entry_products(shard.inputs, curvature, head, cross)
+                linear.entry_products(shard.inputs, curvature, head, cross)
                 head += np.tril(head, -1).T
             curved, step = np.flatnonzero(curvature), max(_ROWS_PER_PRODUCT, min(4 * dense, 2**24 // dense))
             for start in range(0, len(curved), step):
@@ -134,7 +134,7 @@ class LocalSteps(_Question):
     moments: Array
     rule: str
     constants: Array
-    terms: Array  # see kernels.update
+    terms: Array  # see linear.update
     scale: float
     batch_size: int
     order: tuple[int, int]  # the seed and the epoch
@@ -149,7 +149,7 @@ class LocalSteps(_Question):
         batches = np.column_stack([starts, stops, np.full(len(starts), random.integers(1, 2**62))])
         before = np.vstack([self.parameters, self.moments])
         state, seen = before.copy(), np.array([0, 0, (stops - starts).sum()], float)
-        kernels.descend(
+        linear.descend(
             shard.inputs, *shard.response, BLOCKS[form.loss_name], form.shape, form.build,
             compiled(form.accumulate, shard.numbers.dtype), batches, UPDATES[self.rule], state, self.scale,
             self.terms, self.done, self.rates, self.constants, seen,
@@ -201,7 +201,7 @@ class Project(_Question):
         form, none = self.form, np.empty(0)
         if not self.and_back:
             return {f"{index:06d}": np.vstack([shard.target, form.margins(shard, self.parameters, 0, shard.rows)]).T}
-        sums = np.zeros(form.size), none, np.zeros(len(kernels.TOTALS))
+        sums = np.zeros(form.size), none, np.zeros(len(linear.TOTALS))
         loss = _OF_MARGINS["half_square"], 0.0, 0.0
         rows = shard.inputs, np.zeros(shard.rows), none, none
         form.accumulate(*rows, *loss, form.build, 0, 0, shard.rows, self.parameters, *sums)
@@ -260,6 +260,6 @@ def _thinned(curvature: Array) -> Array:
 
 def _weighted_inputs(shard: Shard, rows: Array, curvature: Array, inputs: int, rough: bool = False) -> Array:
     block = np.empty((inputs, len(rows)), np.float32 if rough else np.float64)
-    fill = kernels.rough_weighted_inputs if rough else kernels.weighted_inputs
+    fill = linear.rough_weighted_inputs if rough else linear.weighted_inputs
     fill(shard.inputs, rows, np.sqrt(curvature[rows]), block)
     return block

@@ -7,7 +7,7 @@ import pytest
 
 from tests.deployments import Service, until
 from thalweg import Client, Failed
-from thalweg.shared import loans
+from thalweg.shared import local_files
 
 ROWS = 1_200_000
 
@@ -65,7 +65,7 @@ def test_a_job_that_is_not_waited_for_has_its_own_copy(idle, tmp_path):
 
 def test_a_request_alone_borrows_nothing(http, tmp_path):
     path = large(tmp_path / "t.csv")
-    with loans.lending(tmp_path / "another home", path) as loan:
+    with local_files.lending(tmp_path / "another home", path) as loan:
         assert http.post("/v1/datasets", params={"loan": loan}).json()["code"] == "cannot_borrow"
         for name in (str(path), str(tmp_path / "another home" / "loans" / loan)):
             assert http.post("/v1/datasets", params={"loan": name}).status_code == 422
@@ -73,7 +73,7 @@ def test_a_request_alone_borrows_nothing(http, tmp_path):
 
 def test_a_service_whose_workers_may_be_elsewhere_is_sent_the_file(tmp_path):
     with Service(tmp_path, 1, storage_url=str(tmp_path / "volume")) as service, Client(home=service.home) as client:
-        with loans.lending(service.home, path := large(tmp_path / "t.csv")) as loan:
+        with local_files.lending(service.home, path := large(tmp_path / "t.csv")) as loan:
             assert service.http.post("/v1/datasets", params={"loan": loan}).json()["code"] == "cannot_borrow"
         assert client.upload(path).rows == ROWS
 

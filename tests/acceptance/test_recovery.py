@@ -11,8 +11,8 @@ import pytest
 
 from tests.deployments import Service, is_alive, until
 from tests.tables import EVENT, await_step, fitted, mixed, outcome, trace
-from thalweg.shared.store import jobs
-from thalweg.shared.store.stores import Store
+from thalweg.shared.store.db import jobs
+from thalweg.shared.store.store import Store
 
 JOB = {**EVENT, "optimizer": {"name": "sgd"}, "stop": {"tolerance": 0, "max_epochs": 600}}
 

@@ -4,7 +4,7 @@ import pytest
 from sklearn import datasets, manifold, neighbors
 
 from tests.tables import fitted, refusal
-from thalweg.shared.learn import tsne
+from thalweg.shared.learn.solvers import tsne
 
 TSNE = {"type": "tsne", "standardize": False}
 X, Y = datasets.load_digits(return_X_y=True)

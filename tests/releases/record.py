@@ -18,13 +18,14 @@ from tests.tables import AMOUNT, EVENT, mixed
 from thalweg.api.submission import submit
 from thalweg.shared.settings import Settings
 from thalweg.shared.spec.job import JobRequest
-from thalweg.shared.store import tasks, tokens
-from thalweg.shared.store.stores import Store
-from thalweg.worker.crew import Crew
-from thalweg.worker.fit import fit_job
-from thalweg.worker.lease import Lease
-from thalweg.worker.recorder import Recorder
-from thalweg.worker.work import Threads
+from thalweg.shared.store.db import tokens
+from thalweg.shared.store.scheduler import tasks
+from thalweg.shared.store.store import Store
+from thalweg.worker.rounds.lead import Coordinator
+from thalweg.worker.rounds.threads import Threads
+from thalweg.worker.runtime.lease import Lease
+from thalweg.worker.runtime.recorder import Recorder
+from thalweg.worker.tasks.fit import fit_job
 
 HERE = Path(__file__).parent
 PLAIN = {"features": ["x0", "x1", "group"]}
@@ -80,7 +81,7 @@ def _leave_unfinished(home, dataset):
         for name, job in UNFINISHED.items()
     ]
     for claim in [tasks.claim(store, id) for id in ids]:
-        fit_job(Crew(store, Lease(claim), Threads(1, store.blobs), None))
+        fit_job(Coordinator(store, Lease(claim), Threads(1, store.blobs), None))
     token = tokens.create(store, "viewer", read_only=True)
     store.database.engine.dispose()
     return token

@@ -8,8 +8,8 @@ import pytest
 from tests.deployments import Service
 from tests.releases.record import HERE, finished, observed
 from tests.tables import fitted
-from thalweg.shared.store import tokens
-from thalweg.shared.store.stores import Store
+from thalweg.shared.store.db import tokens
+from thalweg.shared.store.store import Store
 
 
 def assert_within(old, new, place="", tolerance=1e-9):

@@ -5,17 +5,18 @@ import pytest
 
 from tests.tables import AMOUNT, EVENT, mixed, trace
 from thalweg.api.submission import submit
-from thalweg.shared.data.model import load_model
+from thalweg.shared.models.model import load_model
 from thalweg.shared.settings import Settings
 from thalweg.shared.spec.job import JobRequest
 from thalweg.shared.spec.optimizer import RULES
-from thalweg.shared.store import history, jobs, tasks
-from thalweg.shared.store.stores import Store
-from thalweg.worker.crew import Crew
-from thalweg.worker.fit import fit_job
-from thalweg.worker.lease import Lease
-from thalweg.worker.recorder import Recorder
-from thalweg.worker.work import Threads
+from thalweg.shared.store.db import history, jobs
+from thalweg.shared.store.scheduler import tasks
+from thalweg.shared.store.store import Store
+from thalweg.worker.rounds.lead import Coordinator
+from thalweg.worker.rounds.threads import Threads
+from thalweg.worker.runtime.lease import Lease
+from thalweg.worker.runtime.recorder import Recorder
+from thalweg.worker.tasks.fit import fit_job
 
 TABLES = {
     "large and wide": lambda: mixed(250_000, numbers=16, levels=700),
@@ -35,7 +36,7 @@ def store(tmp_path):
 def run(store, request):
     job, attempts = submit(store, request, b"", None), 0
     while claim := tasks.claim(store, "worker"):
-        fit_job(Crew(store, Lease(claim), Threads(1, store.blobs), None))
+        fit_job(Coordinator(store, Lease(claim), Threads(1, store.blobs), None))
         attempts += 1
     job = jobs.get(store, job.id)
     model = load_model(store, job.model)

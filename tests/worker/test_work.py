@@ -3,7 +3,7 @@ from types import SimpleNamespace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from thalweg.worker.work import Tree
+from thalweg.worker.rounds.tree import Tree
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)

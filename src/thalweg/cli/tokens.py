@@ -9,7 +9,7 @@ from thalweg.cli.options import Home
 from thalweg.cli.output import print_table
 
 if TYPE_CHECKING:
-    from thalweg.shared.store.stores import Store
+    from thalweg.shared.store.store import Store
 
 app = typer.Typer(name="token", help="Make, list and revoke named tokens, on the service's host.", no_args_is_help=True)
 
@@ -17,14 +17,14 @@ app = typer.Typer(name="token", help="Make, list and revoke named tokens, on the
 @app.command()
 def create(name: str, read_only: Annotated[bool, typer.Option("--read-only")] = False, home: Home = None) -> None:
     """Print a new token. It cannot be shown again."""
-    from thalweg.shared.store import tokens
+    from thalweg.shared.store.db import tokens
 
     print(tokens.create(_store(home), name, read_only))
 
 
 @app.command("list")
 def list_(home: Home = None) -> None:
-    from thalweg.shared.store import tokens
+    from thalweg.shared.store.db import tokens
 
     print_table(
         ["name", "may"],
@@ -35,7 +35,7 @@ def list_(home: Home = None) -> None:
 @app.command()
 def revoke(name: str, home: Home = None) -> None:
     """It stops working at once."""
-    from thalweg.shared.store import tokens
+    from thalweg.shared.store.db import tokens
 
     tokens.revoke(_store(home), name)
 
@@ -43,7 +43,7 @@ def revoke(name: str, home: Home = None) -> None:
 def _store(home: Path | None) -> "Store":
     from thalweg.service import process
     from thalweg.shared.settings import Settings
-    from thalweg.shared.store.stores import Store
+    from thalweg.shared.store.store import Store
 
     process.prepare(home=home)
     (store := Store(Settings.load())).database.migrate()

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from thalweg.client import tables
 from thalweg.client.connection import Connection
 from thalweg.client.handles import path_of
-from thalweg.shared import loans
+from thalweg.shared import local_files
 from thalweg.shared.errors import Conflict, Invalid
 from thalweg.shared.spec.dataset import Dataset
 
@@ -28,7 +28,7 @@ def upload(connection: Connection, rows: Any, options: dict[str, Any], may_lend:
 
     def hand_over(method: str, to: str, file: Path, options: dict[str, Any]) -> Any:
         if may_lend and connection.home and file.stat().st_size >= _LEAST_WORTH_LENDING:
-            with contextlib.suppress(Conflict, OSError), loans.lending(connection.home, file) as loan:
+            with contextlib.suppress(Conflict, OSError), local_files.lending(connection.home, file) as loan:
                 return connection.call(method, to, params=options | {"loan": loan})
         return send_file(connection, method, to, file, options)
 

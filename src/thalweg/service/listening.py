@@ -18,8 +18,9 @@ from thalweg.shared import home
 from thalweg.shared.errors import Conflict, Invalid, ThalwegError
 from thalweg.shared.logs import configure_logs, log
 from thalweg.shared.settings import Settings
-from thalweg.shared.store import reconciler, tasks, tokens
-from thalweg.shared.store.stores import Store
+from thalweg.shared.store.db import tokens
+from thalweg.shared.store.scheduler import reconciler, tasks
+from thalweg.shared.store.store import Store
 
 
 def listen(host: str, port: int, supervisor: Supervisor, transient: bool) -> None:

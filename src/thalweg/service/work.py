@@ -35,8 +35,8 @@ def _run(id: str, quiet: bool, tell_supervisor: Callable[[], None] | None) -> No
     process.keep_kernels_outside_the_package()
     from thalweg.shared.logs import configure_logs, log
     from thalweg.shared.settings import Settings
-    from thalweg.shared.store.stores import Store
-    from thalweg.worker.main import run_worker
+    from thalweg.shared.store.store import Store
+    from thalweg.worker.runtime.main import run_worker
 
     if tell_supervisor and not sys.stdin.read(1):  # the supervisor gave up before its database was ready
         return
@@ -54,7 +54,7 @@ def _run(id: str, quiet: bool, tell_supervisor: Callable[[], None] | None) -> No
 
 def compile_kernels() -> None:
     process.keep_kernels_outside_the_package()
-    import thalweg.worker.slot  # noqa: F401 (it imports every kernel)
-    from thalweg.shared.learn.compiling import compile_all
+    import thalweg.worker.runtime.claim_loop  # noqa: F401 (it imports every kernel)
+    from thalweg.shared.learn.kernels.compiling import compile_all
 
     compile_all()

@@ -4,8 +4,8 @@ import pytest
 from thalweg.shared.learn.form import Form
 from thalweg.shared.learn.losses import BLOCKS
 from thalweg.shared.learn.rounds import Gradient
-from thalweg.shared.learn.rules import UPDATES
 from thalweg.shared.learn.shard import TILE, Shard
+from thalweg.shared.learn.solvers.rules import UPDATES
 from thalweg.shared.spec.architecture import ModelSpec
 from thalweg.shared.spec.losses import LOSSES
 from thalweg.shared.spec.optimizer import RULES

@@ -2,8 +2,8 @@ import pytest
 
 from thalweg.shared.settings import Settings
 from thalweg.shared.spec.job import JobSpec
-from thalweg.shared.store import datasets, jobs
-from thalweg.shared.store.stores import Store
+from thalweg.shared.store.db import datasets, jobs
+from thalweg.shared.store.store import Store
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

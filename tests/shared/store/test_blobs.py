@@ -7,10 +7,11 @@ import pytest
 import sqlalchemy as sa
 from kombu import Connection
 
-from thalweg.shared.store import derived, janitor, jobs, tables, tasks
-from thalweg.shared.store.blobs import FolderBlobs
-from thalweg.shared.store.bucket import BucketBlobs
-from thalweg.shared.store.folder_transport import Transport
+from thalweg.shared.store.blobs.bucket import BucketBlobs
+from thalweg.shared.store.blobs.folder import FolderBlobs
+from thalweg.shared.store.db import derived, jobs, schema
+from thalweg.shared.store.scheduler import janitor, tasks
+from thalweg.shared.store.scheduler.folder_transport import Transport
 
 
 @pytest.fixture
@@ -71,8 +72,8 @@ def test_derived_data_is_evicted_oldest_first_but_not_from_under_a_job(store, su
         assert derived.keep(store, claim, key, job.spec.dataset, key, size=100) == key
     assert derived.keep(store, claim, "c", job.spec.dataset, "twin", size=100) == "c"
     with store.database.writing() as connection:
-        connection.execute(sa.update(tables.derived).values(used_at=tables.derived.c.used_at - 100))
-        connection.execute(sa.update(tables.tasks).values(claimed_at=tables.tasks.c.claimed_at - 100))
+        connection.execute(sa.update(schema.derived).values(used_at=schema.derived.c.used_at - 100))
+        connection.execute(sa.update(schema.tasks).values(claimed_at=schema.tasks.c.claimed_at - 100))
     derived.trim(store)
     assert derived.find(store, "a") == "a"
     tasks.release_worker(store, "a", died=False)
@@ -82,7 +83,7 @@ def test_derived_data_is_evicted_oldest_first_but_not_from_under_a_job(store, su
 
 READER = """
 import sys, kombu
-from thalweg.shared.store.folder_transport import Transport
+from thalweg.shared.store.scheduler.folder_transport import Transport
 queue = kombu.Connection(transport=Transport, transport_options={"folder": sys.argv[1]}).SimpleQueue("q", no_ack=True)
 while (number := queue.get(timeout=60).payload["number"]) >= 0:
     print(number)

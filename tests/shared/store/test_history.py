@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from thalweg.shared.spec.progress import Point, Progress
-from thalweg.shared.store import history
+from thalweg.shared.store.db import history
 
 PROGRESS = Progress(step=0, epoch=0, loss=0, rows_per_second=None, eta_seconds=None, workers=1)
 

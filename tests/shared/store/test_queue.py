@@ -6,7 +6,7 @@ from tests.deployments import Service
 from tests.tables import AMOUNT, fitted, mixed
 from thalweg import Invalid
 from thalweg.shared.settings import Settings
-from thalweg.shared.store.queue import Queue
+from thalweg.shared.store.scheduler.queue import Queue
 
 
 def test_a_broker_behind_tls_must_show_a_sound_certificate():

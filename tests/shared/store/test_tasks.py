@@ -11,19 +11,20 @@ from tests.deployments import until
 from thalweg import Unavailable
 from thalweg.shared.spec.dataset import ReadOptions
 from thalweg.shared.spec.job import JobSpec
-from thalweg.shared.store import datasets, jobs, reconciler, tables, tasks
-from thalweg.shared.store.stores import Store
+from thalweg.shared.store.db import datasets, jobs, schema
+from thalweg.shared.store.scheduler import reconciler, tasks
+from thalweg.shared.store.store import Store
 
 
 def run_out_leases(store):
     with store.database.writing() as connection:
-        connection.execute(sa.update(tables.tasks).where(tables.tasks.c.worker.is_not(None)).values(lease_until=0))
+        connection.execute(sa.update(schema.tasks).where(schema.tasks.c.worker.is_not(None)).values(lease_until=0))
 
 
 def test_the_migrations_make_the_schema_and_can_run_again(store):
     store.database.migrate()
     with store.database.reading() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
 
 
 def test_each_task_goes_to_one_worker(store, submit):

@@ -1,1 +1,0 @@
-"""File -> table -> profile -> encoding -> shards."""

@@ -1,1 +1,0 @@
-"""Models and tables in the forms that other programs read and write."""

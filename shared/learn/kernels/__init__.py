@@ -1,0 +1,1 @@
+"""The loops over rows, compiled by numba."""

@@ -1,0 +1,249 @@
+"""The loops of models with many outputs or hidden layers, whose products go to BLAS.
+
+Signals are [unit, row] for the rows of one tile, so that every loop runs along the rows. They are in the
+shard's precision. Softmax is the case with no hidden layer.
+"""
+
+from typing import Any
+
+import llvmlite.binding
+import numba
+import numpy as np
+from numba import types
+from numba.extending import get_cython_function_address
+
+from thalweg.shared.learn.activations import ACTIVATIONS
+from thalweg.shared.learn.elementary import exp, log1p
+from thalweg.shared.learn.kernels.compiling import INTEGER, MATRIX, REAL, given, kernel, routine
+from thalweg.shared.learn.kernels.linear import ACCUMULATING, BUILD, entries, over_shards, room_for_entries
+from thalweg.shared.learn.shard import TILE
+from thalweg.shared.records import Array
+
+_RELU, _TANH = map(list(ACTIVATIONS).index, ("relu", "tanh"))
+_ROWS_TURNED = 32  # at a time, between [unit, row] and [row, unit]; one at a time misses the cache
+_SMALL_PRODUCT = 10**6  # multiplications, up to which OpenBLAS does not first copy its operands
+
+
+def _from_blas(name: str) -> Any:
+    """By a symbol, since a kernel that holds an address cannot be cached."""
+    llvmlite.binding.add_symbol(f"thalweg_{name}", get_cython_function_address("scipy.linalg.cython_blas", name))
+    return types.ExternalFunction(f"thalweg_{name}", numba.void(*[types.uintp] * 13))
+
+
+_SGEMM, _DGEMM = _from_blas("sgemm"), _from_blas("dgemm")
+
+
+@routine
+def _multiply(out: Array, left: Array, right: Array, transposed: tuple[bool, bool], adds: bool) -> None:
+    """out = left @ right, or out += that. Unlike np.dot, it takes some columns of a matrix as they lie."""
+    sizes, scalars, size = np.empty(8, np.int32), np.empty(2, out.dtype), out.itemsize
+    sizes[0], sizes[1] = (ord("T") if transposed[1] else ord("N")), (ord("T") if transposed[0] else ord("N"))
+    sizes[2], sizes[3], sizes[4] = out.shape[1], out.shape[0], left.shape[0 if transposed[0] else 1]
+    sizes[5], sizes[6], sizes[7] = right.strides[0] // size, left.strides[0] // size, out.strides[0] // size
+    scalars[0], scalars[1] = 1, adds
+    at, scalar = np.intp(sizes.ctypes.data), np.intp(scalars.ctypes.data)
+    # BLAS goes by columns, so it is asked for the transpose of the product.
+    arguments = (
+        at, at + 4, at + 8, at + 12, at + 16, scalar, right.ctypes.data, at + 20,
+        left.ctypes.data, at + 24, scalar + size, out.ctypes.data, at + 28,
+    )  # fmt: skip
+    if size == 4:
+        _SGEMM(*arguments)
+    else:
+        _DGEMM(*arguments)
+    scalars[0] = sizes[0]  # numba frees an array after its last use, which must not be before the call
+
+
+@routine
+def _layer(vector: Array, widths: Array, place: int) -> Array:
+    start = 0
+    for earlier in range(place):
+        start += (1 + widths[earlier]) * widths[earlier + 1]
+    return vector[start : start + (1 + widths[place]) * widths[place + 1]].reshape(-1, widths[place + 1])
+
+
+@routine
+def _signal(signals: Array, widths: Array, place: int, rows: int) -> Array:
+    """The output of a layer."""
+    start = 0
+    for earlier in range(place):
+        start += widths[earlier + 1] * TILE
+    return signals[start : start + widths[place + 1] * rows].reshape(-1, rows)
+
+
+@routine
+def _look_up(inputs: Any, row: int, by_input: Array, signal: Array, backwards: bool, square: bool) -> None:
+    """Levels and sparse inputs: signal += by_input' X, or `backwards`, by_input += X signal'."""
+    units, rows = signal.shape
+    (places, amounts), by_row = room_for_entries(inputs, row, row + rows), np.empty((_ROWS_TURNED, units), signal.dtype)
+    for first in range(0, rows, _ROWS_TURNED):
+        some, count = np.uint64(first), min(_ROWS_TURNED, rows - first)
+        if backwards:
+            for k in range(units):
+                for i in range(count):
+                    by_row[i, k] = signal[k, some + np.uint64(i)]
+        else:
+            by_row.fill(0)
+        for i in range(count):
+            for entry in range(entries(inputs, row + first + i, places, amounts)):
+                amount, place = amounts[entry] * amounts[entry] if square else amounts[entry], places[entry]
+                for k in range(units if backwards else 0):
+                    by_input[place, k] += amount * by_row[i, k]
+                for k in range(0 if backwards else units):
+                    by_row[i, k] += amount * by_input[place, k]
+        for k in range(0 if backwards else units):
+            for i in range(count):
+                signal[k, some + np.uint64(i)] += by_row[i, k]
+
+
+@routine
+def _activate(signal: Array, slope: Array, activation: int, dropout: float, seed: int) -> None:
+    """As in activations.py, and with the slope."""
+    if activation == _RELU:
+        for j in range(len(signal)):
+            signal[j], slope[j] = 0 if signal[j] < 0 else signal[j], signal[j] > 0
+    elif activation == _TANH:
+        for j in range(len(signal)):
+            output = 1 - 2 / (exp(2.0 * signal[j]) + 1)
+            signal[j], slope[j] = output, 1 - output * output
+    else:
+        for j in range(len(signal)):
+            x, odds = signal[j], exp(-abs(1.0 * signal[j]))
+            signal[j], slope[j] = (0 if x < 0 else x) + log1p(odds), (odds if x < 0 else 1) / (1 + odds)
+    for j in range(len(signal) if seed and dropout else 0):
+        mixed = np.uint64(seed + j) * np.uint64(0x9E3779B97F4A7C15)
+        mixed = (mixed ^ mixed >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
+        kept = (np.int32(mixed >> np.uint64(40)) >= dropout * 2**24) * (1 / (1 - dropout))
+        signal[j], slope[j] = signal[j] * kept, slope[j] * kept
+
+
+@routine
+def _forward(inputs: Any, build: Any, seed: int, row: int, parameters: Array, signals: Array, margin: Array) -> None:
+    """Fill in each hidden layer's output and slope, which are the two rows of `signals`, and the margins."""
+    (widths, activation, dropout, output_scale), rows = build, margin.shape[1]
+    numbers = inputs[0][row // TILE][:, row % TILE : row % TILE + rows]
+    for place in range(len(widths) - 1):
+        layer, signal = _layer(parameters, widths, place), _signal(signals[0], widths, place, rows)
+        for k in range(len(signal)):
+            for i in range(rows):
+                signal[k, i] = layer[0, k]
+        if place:
+            _multiply(signal, layer[1:], _signal(signals[0], widths, place - 1, rows), (True, False), True)
+        else:
+            step = _SMALL_PRODUCT // signal.size if len(signal) <= 16 else 1 + len(numbers)
+            for first in range(0, len(numbers), step):
+                some = numbers[first : first + step]
+                _multiply(signal, layer[1 + first : 1 + first + len(some)], some, (True, False), True)
+            if len(layer) > 1 + len(numbers):
+                _look_up(inputs, row, layer, signal, False, False)
+        if place < len(widths) - 2:
+            slope = _signal(signals[1], widths, place, rows).reshape(-1)
+            _activate(signal.reshape(-1), slope, activation, dropout, seed and seed + ((row * 32 + place) << 22))
+    for k in range(len(margin)):
+        for i in range(rows):
+            margin[k, i] = output_scale * signal[k, i]
+
+
+@routine
+def _add_biases(sums: Array, signal: Array) -> None:
+    for k in range(len(signal)):
+        total = signal.dtype.type(0)
+        for i in range(signal.shape[1]):
+            total += signal[k, i]
+        sums[0, k] += total
+
+
+@routine
+def _spread(inputs: Any, row: int, signal: Array, sums: Array, square: bool) -> None:
+    """sums += X signal', or the same with each entry of X squared"""
+    numbers = inputs[0][row // TILE][:, row % TILE : row % TILE + signal.shape[1]]
+    _add_biases(sums, signal)
+    if square:
+        squares = np.empty(numbers.shape, signal.dtype)
+        for column in range(len(numbers)):
+            values = inputs[0][row // TILE, column][row % TILE :]
+            for i in range(signal.shape[1]):
+                squares[column, i] = values[i] * values[i]
+        if len(numbers):
+            _multiply(sums[1 : 1 + len(numbers)], squares, signal, (False, True), True)
+    elif len(numbers):
+        _multiply(sums[1 : 1 + len(numbers)], numbers, signal, (False, True), True)
+    if len(sums) > 1 + len(numbers):
+        _look_up(inputs, row, sums, signal, True, square)
+
+
+@routine
+def _room(inputs: Any, widths: Array, parameters: Array) -> tuple[Array, Array]:
+    """The parameters in the shard's precision, and room for the signals."""
+    own, units = np.empty(len(parameters), inputs[0].dtype), 0
+    for j in range(len(own)):
+        own[j] = parameters[j]
+    for width in widths[1:]:
+        units += width
+    return own, np.empty((2, units * TILE), own.dtype)
+
+
+@kernel(*over_shards(BUILD, INTEGER, given(REAL), MATRIX))
+def margins(inputs: Any, build: Any, start: int, parameters: Array, out: Array) -> None:
+    """[output, row], of the rows from `start`, a tile's edge, on."""
+    own, signals = _room(inputs, build[0], parameters)
+    for row in range(0, out.shape[1], TILE):
+        margin = np.empty((len(out), min(TILE, out.shape[1] - row)))
+        _forward(inputs, build, 0, start + row, own, signals, margin)
+        for k in range(len(out)):
+            for i in range(margin.shape[1]):
+                out[k, row + i] = margin[k, i]
+
+
+@kernel(*ACCUMULATING)
+def accumulate(
+    inputs: Any, target: Array, weight: Array, offset: Array, loss: Any, shape: float, smoothing: float, build: Any,
+    seed: int, start: int, stop: int, parameters: Array, gradient: Array, diagonal: Array, totals: Array,
+) -> None:  # fmt: skip
+    """As in kernels.py, by backpropagation. A `seed` turns dropout on. Only softmax has a diagonal."""
+    widths, output_scale = build[0], build[3]
+    (own, signals), last, outputs = _room(inputs, widths, parameters), len(widths) - 2, widths[-1]
+    sums, bends = np.zeros(len(gradient), own.dtype), np.zeros(len(diagonal), own.dtype)
+    scratch, ones, row = np.empty((5, outputs * TILE)), np.ones(TILE), start
+    while row < stop:
+        rows = min(TILE - row % TILE, stop - row)
+        margin, slope, curve = scratch[0, : outputs * rows], scratch[1, : outputs * rows], scratch[2, : outputs * rows]
+        value, bend, weights = scratch[3, :rows], scratch[4, :rows], weight[row : row + rows] if len(weight) else ones
+        _forward(inputs, build, seed, row, own, signals, margin.reshape(outputs, rows))
+        for i in range(rows if len(offset) else 0):
+            margin[i] += offset[row + i]
+        loss(margin, target[row : row + rows], shape, 0.0, value, slope, curve)
+        signal = _signal(signals[0], widths, last, rows)
+        bend.fill(0)
+        for k in range(0 if last else outputs):
+            own_curve = curve[k * rows :]
+            for i in range(rows):
+                signal[k, i] = weights[i] * own_curve[i]
+                bend[i] += weights[i] * own_curve[i] * (1 / outputs)
+        total = bent = bent_squared = mistakes = 0.0
+        for i in range(rows):
+            total, mistakes = total + weights[i] * value[i], mistakes + weights[i] * (value[i] >= np.log(2))
+            bent, bent_squared = bent + bend[i], bent_squared + bend[i] * bend[i]
+        for place, amount in enumerate((total, total, bent, bent_squared, mistakes)):
+            totals[place] += amount
+        if len(diagonal):
+            _spread(inputs, row, signal, _layer(bends, widths, 0), True)
+        for k in range(outputs):
+            own_slope = slope[k * rows :]
+            for i in range(rows):
+                signal[k, i] = output_scale * weights[i] * own_slope[i]
+        for place in range(last, 0, -1):  # each layer's output gives way to the loss's slope by its input
+            into, before = _layer(sums, widths, place), _signal(signals[0], widths, place - 1, rows)
+            _add_biases(into, signal)
+            _multiply(into[1:], before, signal, (False, True), True)
+            _multiply(before, _layer(own, widths, place)[1:], signal, (False, False), False)
+            signal, slopes = before, _signal(signals[1], widths, place - 1, rows)
+            for k in range(len(signal)):
+                for i in range(rows):
+                    signal[k, i] *= slopes[k, i]
+        _spread(inputs, row, signal, _layer(sums, widths, 0), False)
+        row += rows
+    for j in range(len(gradient)):
+        gradient[j] += sums[j]
+    for j in range(len(diagonal)):
+        diagonal[j] += bends[j]

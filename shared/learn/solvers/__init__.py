@@ -1,0 +1,1 @@
+"""The optimizers. Each one's state is plain data, so a checkpoint is just that state."""

@@ -1,0 +1,1 @@
+"""The default optimizer of linear models. Start reading at solver.py."""

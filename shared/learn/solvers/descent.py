@@ -1,0 +1,90 @@
+"""A run of any optimizer: its steps, their count and time, its validation, and when to stop."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from pydantic import SerializeAsAny
+
+from thalweg.shared.errors import Failed
+from thalweg.shared.learn.solvers.solver import Rule, State
+from thalweg.shared.records import Array, Record
+
+
+class Best(Record):
+    """The step with the least validation loss so far."""
+
+    loss: float
+    epoch: float
+    parameters: Array
+
+
+class Position(Record):
+    """Where a run stands after a step."""
+
+    step: int
+    epoch: float
+    step_size: float
+    state: SerializeAsAny[State]
+    validation_loss: float | None = None
+    best: Best | None = None
+
+
+class Descent:
+    def __init__(self, rule: Rule[Any], validate: Callable[[Array], float] | None = None) -> None:
+        self.rule, self.validate, self.limits = rule, validate, rule.limits
+
+    def start(self, after: Position | None = None) -> Position:
+        """Step 0, or a fresh start that goes on counting from a run on another objective."""
+        state = self.rule.start()
+        if not math.isfinite(state.at.value):
+            raise Failed("overflow", "The loss at the start is too large to compute. Rescale `init` or the data.")
+        if after is None:
+            return self._validated(Position(step=0, epoch=0, step_size=0, state=state))
+        return self._following(after.replace(best=None), state)
+
+    def restore(self, unpacked: dict[str, Any]) -> Position:
+        return Position(**unpacked | {"state": self.rule.state_type.model_validate(unpacked["state"])})
+
+    def advance(self, position: Position) -> Position:
+        return self._following(position, self.rule.advance(position.state))
+
+    def _following(self, before: Position, state: State) -> Position:
+        step_size = float(np.abs(state.at.parameters - before.state.at.parameters).max())
+        counts = {"step": before.step + 1, "epoch": before.epoch + state.passes, "step_size": step_size}
+        return self._validated(before.replace(state=state, validation_loss=None, **counts))
+
+    def _validated(self, position: Position) -> Position:
+        parameters = position.state.at.parameters
+        if not (self.validate and position.state.worth_validating and math.isfinite(loss := self.validate(parameters))):
+            return position
+        if position.best and position.best.loss <= loss:
+            return position.replace(validation_loss=loss)
+        return position.replace(validation_loss=loss, best=Best(loss=loss, epoch=position.epoch, parameters=parameters))
+
+    def stop_reason(self, position: Position, seconds: float) -> str | None:
+        limits, best = self.limits, position.best
+        met = {
+            "early_stopping": limits.patience
+            and best
+            and position.epoch >= (best.epoch + limits.patience) * (1 - 1e-9),
+            "min_step": limits.min_step and position.step > 0 and position.step_size <= limits.min_step,
+            "max_steps": limits.max_steps is not None and position.step >= limits.max_steps,
+            "max_epochs": limits.max_epochs and position.epoch >= limits.max_epochs * (1 - 1e-9),
+            "max_seconds": limits.max_seconds and seconds >= limits.max_seconds,
+        }
+        return position.state.verdict or next((reason for reason, is_met in met.items() if is_met), None)
+
+    def remaining_seconds(self, position: Position, seconds: float) -> float | None:
+        """At this pace, until the first limit or until the gap has shrunk to the tolerance."""
+        limits, gap = self.limits, position.state.gap
+        if position.step == 0 or (gap is None and position.state.learning_rate is None):
+            return None
+        shares_done = [
+            position.step / limits.max_steps if limits.max_steps else 0,
+            position.epoch / limits.max_epochs if limits.max_epochs else 0,
+            seconds / limits.max_seconds if limits.max_seconds else 0,
+            math.log(gap) / math.log(limits.tolerance) if gap and 0 < limits.tolerance < 1 else 0,
+        ]
+        return max(seconds / max(shares_done) - seconds, 0.0)

@@ -1,0 +1,1 @@
+"""A fitted model: storing it, predicting with it, evaluating it and exporting it."""

@@ -1,0 +1,37 @@
+"""A linear model's coefficients as a CSV table."""
+
+import numpy as np
+import pyarrow as pa
+import scipy  # which imports its parts on first use
+
+from thalweg.shared.models.exports.refusals import unexportable
+from thalweg.shared.models.model import FittedModel
+from thalweg.shared.tables.cells import label_of
+from thalweg.shared.tables.download import as_csv, inert
+
+
+def coefficient_table(model: FittedModel) -> bytes:
+    """With 95% intervals where they are valid, and odds or rate ratios where the link gives them."""
+    if len(model.layers) > 1 or model.map:
+        raise unexportable("A table of coefficients", "a t-SNE map" if model.map else "a network")
+    listed, outputs = model.listed_inputs(), model.layers[0].shape[1]
+    value = model.layers[0][listed].T.ravel()
+    columns = (
+        {"class": inert(pa.array(np.repeat([label_of(label) for label in model.classes or []], len(listed))))}
+        if outputs > 1
+        else {}
+    )
+    columns |= {"name": inert(pa.array([model.encoding.names[place] for place in listed] * outputs))}
+    numbers, ends = {"coefficient": value}, {}
+    if model.uncertainty:
+        errors, freedom = model.uncertainty.std_errors[listed].T.ravel(), model.uncertainty.degrees_of_freedom
+        errors = np.where(errors > 0, errors, np.nan)
+        reach = errors * (scipy.special.ndtri(0.975) if freedom is None else scipy.special.stdtrit(freedom, 0.975))
+        ends = {"low": value - reach, "high": value + reach}
+        numbers |= {"std_error": errors, "p_value": model.p_values()[listed].T.ravel() + 0 * errors, **ends}
+    if ratio := {"logit": "odds_ratio", "softmax": "odds_ratio", "log": "rate_ratio"}.get(model.link):
+        with np.errstate(over="ignore"):
+            numbers |= {ratio: np.exp(value)} | {f"{ratio}_{end}": np.exp(bound) for end, bound in ends.items()}
+    return as_csv(
+        columns | {name: pa.array(column, from_pandas=True) for name, column in numbers.items()}, with_header=True
+    )

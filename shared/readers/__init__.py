@@ -1,0 +1,1 @@
+"""Bytes to cells: each file format, read as its author typed it."""

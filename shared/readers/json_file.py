@@ -1,0 +1,84 @@
+"""Tables in JSON and JSON Lines files."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from thalweg.shared.errors import Invalid
+from thalweg.shared.limits import enforce, over_limit
+from thalweg.shared.readers.inline import batch_of, column_names
+from thalweg.shared.readers.lines import parsed_blocks
+
+_HEAD_BYTES = 2**15
+
+
+def json_batches(path: Path) -> Iterator[pa.RecordBatch]:
+    enforce("document_size", path.stat().st_size, "The JSON file is too large to read whole", "Save it as JSON Lines.")
+    data = _parsed(path.read_bytes(), "The file")
+    if isinstance(data, dict) and all(isinstance(column, dict) for column in data.values()):  # as pandas writes it
+        labels = list({label: None for column in data.values() for label in column})
+        data = {name: [column.get(label) for label in labels] for name, column in data.items()}
+    if isinstance(data, dict) and len(data) == 1 and _are_rows(inner := next(iter(data.values()))):
+        data = inner
+    if not (_are_rows(data) or (isinstance(data, dict) and all(isinstance(column, list) for column in data.values()))):
+        raise Invalid("unknown_format", "The JSON must be a list of row objects, or an object of columns.")
+    yield batch_of(data)
+
+
+def json_lines_batches(path: Path, threads: int) -> Iterator[pa.RecordBatch]:
+    return parsed_blocks(path, _of_lines, threads)
+
+
+def _of_lines(first: int, block: bytes) -> pa.RecordBatch:
+    if (batch := _of_even_rows(block)) is not None:
+        return batch
+    return batch_of([_row(line, number) for number, line in enumerate(block.split(b"\n"), first) if line.strip()])
+
+
+def _of_even_rows(block: bytes) -> pa.RecordBatch | None:
+    """By Arrow, for speed, where rows are flat and each column has one type. Else `batch_of` has the rules."""
+    import pyarrow.json
+
+    def read(lines: bytes, schema: pa.Schema | None) -> pa.Table:
+        parsing = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error" if schema else "infer")
+        return pyarrow.json.read_json(pa.BufferReader(lines), pyarrow.json.ReadOptions(False, len(lines) + 1), parsing)
+
+    # A schema from the first rows keeps the work bounded, where nesting or ever new keys would not.
+    head = block[:_HEAD_BYTES].rpartition(b"\n")[0]
+    if b"[" in head or head.count(b"{") > head.count(b"\n") + 1:
+        return None
+    try:
+        fields = read(head, None).schema
+        table = read(
+            block, pa.schema((f.name, pa.string() if pa.types.is_timestamp(f.type) else f.type) for f in fields)
+        )
+        table.validate(full=True)
+    except (pa.ArrowException, UnicodeError):
+        return None
+    floats = (pc.max(pc.abs(column)).as_py() or 0 for column in table.columns if column.type == pa.float64())
+    if not table.num_columns or any(size >= 2**53 for size in floats):  # a long key, whose digits must all be kept
+        return None
+    return pa.record_batch([column.combine_chunks() for column in table.columns], column_names(table.column_names))
+
+
+def _row(line: bytes, number: int) -> dict[str, Any]:
+    if not isinstance(row := _parsed(line, f"Line {number}"), dict):
+        raise Invalid("damaged_file", f"Line {number} is not a JSON object.")
+    return row
+
+
+def _are_rows(data: Any) -> bool:
+    return isinstance(data, list) and all(isinstance(row, dict) for row in data)
+
+
+def _parsed(text: bytes, where: str) -> Any:
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise over_limit("json_depth", "The JSON is nested too deeply") from None
+    except ValueError as error:
+        raise Invalid("damaged_file", f"{where} is not valid JSON: {error}.") from None

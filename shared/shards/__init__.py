@@ -1,0 +1,1 @@
+"""Inputs to shards: encoded, shuffled rows, laid out for the kernels and cached between jobs."""

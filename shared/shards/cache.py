@@ -1,0 +1,80 @@
+"""Surveys and shards of a dataset, reusing whatever an earlier job has made."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from thalweg.shared.features.encoding import Encoding
+from thalweg.shared.features.statistics import Survey, SurveyParts
+from thalweg.shared.features.term import Response, Split, Term
+from thalweg.shared.records import Array, pack
+from thalweg.shared.shards.building import CutShards, GatherShards, ScatterParts
+from thalweg.shared.shards.layout import Layout, ShardSet, key_of
+from thalweg.shared.shards.rounds import StoredShards
+from thalweg.shared.shards.rows import Rows
+from thalweg.shared.shards.work import Runner
+from thalweg.shared.spec.dataset import Dataset
+from thalweg.shared.store.blobs.base import read_packed
+from thalweg.shared.store.db import datasets, derived
+from thalweg.shared.tables.table import Table
+
+
+@dataclass(frozen=True)
+class ShardCache:
+    runner: Runner
+    dataset: Dataset
+    row: Any
+    split: Split | None = None
+
+    @classmethod
+    def of(cls, runner: Runner, id: str, split: Split | None = None) -> "ShardCache":
+        row = datasets.row(runner.store, id)
+        return cls(runner, Dataset.model_validate(row), row, split)
+
+    @property
+    def table(self) -> Table:
+        return Table.model_validate(self.row)
+
+    def reused(self, kind: str, key: str, make: Callable[[str], tuple[object, int]]) -> Any:
+        """What `make` gives (with the size of what it wrote in its folder), made once for all jobs."""
+        store, claim = self.runner.store, self.runner.claim
+        if folder := derived.find(store, key):
+            try:
+                return read_packed(store.blobs, f"{folder}/index")
+            except FileNotFoundError:  # as after restoring a backup that left it out
+                derived.forget(store, folder)
+        with store.filling(kind, claim.id) as folder:
+            made, size = make(folder)
+            with store.blobs.writing(f"{folder}/index", sync="soon") as file:
+                size += file.write(pack(made))
+            store.blobs.sync(folder)
+            folder = derived.keep(store, claim, key, self.dataset.id, folder, size)
+        return read_packed(store.blobs, f"{folder}/index")
+
+    def survey(self, response: Response, terms: list[Term]) -> Survey:
+        work = SurveyParts(table=self.table, response=response, split=self.split, terms=terms)
+        return Survey.model_validate(self.reused("survey", key_of(work), lambda _: (self.runner.total(work), 0)))
+
+    def shards(self, survey: Survey, encoding: Encoding, layout: Layout, weights: Array) -> StoredShards:
+        runner, store = self.runner, self.runner.store
+        rows = Rows(table=self.table, split=self.split, encoding=encoding, weights=weights)
+
+        def write(folder: str) -> list[list[int]]:
+            if not layout.scattered:
+                return runner.total(CutShards(layout=layout, folder=folder, rows=rows, kept=survey.kept))
+            pieces = store.new_folder("pieces", runner.claim.id)
+            try:
+                ends = np.array(runner.total(ScatterParts(layout=layout, pieces=pieces, rows=rows)))
+                return runner.total(GatherShards(layout=layout, pieces=pieces, folder=folder, ends=ends))
+            finally:
+                store.discard([pieces])
+
+        def build(folder: str) -> tuple[ShardSet, int]:
+            counts = write(folder)
+            shards = ShardSet(folder=folder, layout=layout, rows=[n for n, _ in counts], entries=[n for _, n in counts])
+            return shards, shards.size
+
+        key = rows.key(layout, complete={column.name for column in self.dataset.columns if not column.missing})
+        return StoredShards(runner, ShardSet.model_validate(self.reused("shards", key, build)))

@@ -1,0 +1,101 @@
+"""The kinds of round that a lead can send to its helpers."""
+
+import threading
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from cachetools import LRUCache, cached
+from pydantic import ConfigDict, Field, TypeAdapter
+
+from thalweg.shared.features.statistics import SurveyParts
+from thalweg.shared.learn import rounds
+from thalweg.shared.learn.neighbours import FindNeighbours
+from thalweg.shared.learn.shard import Shard
+from thalweg.shared.learn.solvers.tsne import Attract
+from thalweg.shared.records import Array, Record
+from thalweg.shared.shards.building import CutShards, GatherShards, ScatterParts
+from thalweg.shared.shards.layout import ShardSet
+from thalweg.shared.shards.work import Runner, Work
+from thalweg.shared.store.blobs.base import Blobs
+
+mapped: LRUCache[Any, Any] = LRUCache(2048)
+_mapping = threading.Lock()
+
+
+@cached(mapped, key=lambda shards, index, blobs: (shards.folder, index), lock=_mapping)
+def _mapped(shards: ShardSet, index: int, blobs: Blobs) -> Shard:
+    return shards.map(index, blobs)
+
+
+class ArraySet(Record):
+    """Arrays that every unit of some work reads, such as t-SNE's graph."""
+
+    folder: str
+    names: list[str]
+
+    @classmethod
+    def write(cls, blobs: Blobs, folder: str, **arrays: Array) -> "ArraySet":
+        for name, array in arrays.items():
+            with blobs.writing(f"{folder}/{name}") as file:
+                np.save(file, np.ascontiguousarray(array), allow_pickle=False)
+        return cls(folder=folder, names=list(arrays))
+
+
+@cached(mapped, key=lambda arrays, blobs: (arrays.folder, *arrays.names), lock=_mapping)
+def mapped_arrays(arrays: ArraySet, blobs: Blobs) -> dict[str, Array]:
+    return {name: np.asarray(np.load(blobs.path(f"{arrays.folder}/{name}"), "r")) for name in arrays.names}
+
+
+class _Ask(Record):
+    units: int
+
+    def merge(self, left: rounds.Sums, right: rounds.Sums) -> rounds.Sums:
+        return rounds.add(left, right)
+
+    def revive(self, unpacked: Any) -> rounds.Sums:
+        return dict(unpacked)
+
+
+class AskShards(_Ask):
+    """A round of training."""
+
+    kind: Literal["ask"] = "ask"
+    shards: ShardSet
+    question: rounds.Question
+
+    def run(self, unit: int, blobs: Blobs) -> rounds.Sums:
+        return self.question.answer(_mapped(self.shards, unit, blobs), unit)
+
+
+class AskArrays(_Ask):
+    kind: Literal["ask_arrays"] = "ask_arrays"
+    arrays: ArraySet
+    question: FindNeighbours | Attract = Field(discriminator="kind")
+
+    def run(self, unit: int, blobs: Blobs) -> rounds.Sums:
+        return self.question.answer(mapped_arrays(self.arrays, blobs), unit)
+
+
+ANY_WORK: TypeAdapter[Work[Any]] = TypeAdapter(
+    Annotated[
+        AskShards | AskArrays | SurveyParts | ScatterParts | GatherShards | CutShards, Field(discriminator="kind")
+    ],
+    config=ConfigDict(defer_build=True),
+)
+
+
+@dataclass(frozen=True)
+class StoredShards:
+    """The optimizers' view of a job's shards."""
+
+    runner: Runner
+    shards: ShardSet
+
+    @property
+    def rows(self) -> list[int]:
+        return self.shards.rows
+
+    def ask(self, question: rounds.Question, first: int | None = None) -> rounds.Sums:
+        work = AskShards(shards=self.shards, question=question, units=first or len(self.rows))
+        return self.runner.total(work, like=f"{question.kind} {question.form.inputs} {self.shards.folder}")

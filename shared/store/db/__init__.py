@@ -1,0 +1,1 @@
+"""The database: its schema, and the queries for each kind of row."""

@@ -1,0 +1,128 @@
+"""Datasets, from their upload to their deletion."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from thalweg.shared.errors import Conflict, listing
+from thalweg.shared.ids import new_id
+from thalweg.shared.spec.base import Page
+from thalweg.shared.spec.dataset import Dataset, ReadOptions
+from thalweg.shared.spec.model import BatchRequest
+from thalweg.shared.store.db.database import Now, page_of, row_of
+from thalweg.shared.store.db.schema import datasets, derived, uploads
+from thalweg.shared.store.db.schema import tasks as task_rows
+from thalweg.shared.store.scheduler import tasks
+from thalweg.shared.store.store import Store
+
+Adding = Callable[[sa.Connection], str]
+"""Gives a dataset's id, having added the dataset in the caller's transaction if it came inline."""
+
+
+def insert(connection: sa.Connection, name: str | None, expires_in: float | None = None, **values: Any) -> Dataset:
+    expires_at = None if expires_in is None else Now() + expires_in
+    fresh: dict[str, Any] = {
+        "id": new_id("ds"),
+        "name": name,
+        "columns": [],
+        "warnings": [],
+        "created_at": Now(),
+        "expires_at": expires_at,
+    }
+    return Dataset.model_validate(
+        connection.execute(sa.insert(datasets).values(fresh | values).returning(datasets)).mappings().one()
+    )
+
+
+def create(
+    store: Store, name: str | None, options: ReadOptions, expires_in: float | None, upload: str | None
+) -> Dataset:
+    """From one uploaded file, or else open for parts."""
+    with store.database.writing() as connection:
+        status = "ingesting" if upload else "uploading"
+        dataset = insert(connection, name, expires_in, status=status, read_as=options.model_dump())
+        if upload:
+            connection.execute(sa.insert(uploads), {"dataset": dataset.id, "path": "", "folder": upload})
+            tasks.add(connection, "ingest", dataset.id, [dataset.id])
+    if upload:
+        store.queue.wake()
+    return dataset
+
+
+def create_predictions(store: Store, model: str, request: BatchRequest) -> Dataset:
+    with store.database.writing() as connection:
+        made_from = {"model": model, **request.model_dump()}
+        dataset = insert(connection, request.name, status="ingesting", read_as={}, made_from=made_from)
+        tasks.add(connection, "predict", dataset.id, [request.dataset], model)
+    store.queue.wake()
+    return dataset
+
+
+def require_open(dataset: Dataset) -> None:
+    if dataset.status != "uploading":
+        raise Conflict("dataset_complete", f"Dataset {dataset.id} takes no more parts: it is {dataset.status}.")
+
+
+def put_part(store: Store, id: str, path: str, upload: str) -> None:
+    """Sending a part again replaces it."""
+    with store.database.writing() as connection:
+        require_open(Dataset.model_validate(row_of(connection, datasets, id, lock="update")))
+        same = sa.delete(uploads).where(uploads.c.dataset == id, uploads.c.path == path)
+        replaced = connection.scalars(same.returning(uploads.c.folder)).all()
+        connection.execute(sa.insert(uploads), {"dataset": id, "path": path, "folder": upload})
+    store.discard(replaced)
+
+
+def complete(store: Store, id: str) -> Dataset:
+    with store.database.writing() as connection:
+        if row_of(connection, datasets, id, lock="update")["status"] == "uploading":
+            if not files_of(connection, id):
+                raise Conflict("no_parts", f"Dataset {id} has no parts yet. PUT at least one first.")
+            connection.execute(sa.update(datasets).where(datasets.c.id == id).values(status="ingesting"))
+            tasks.add(connection, "ingest", id, [id])
+    store.queue.wake()
+    return get(store, id)
+
+
+def files_of(connection: sa.Connection, id: str) -> list[tuple[str, str]]:
+    """Each uploaded file's path and folder, in the order that their rows are read."""
+    found = connection.execute(sa.select(uploads.c.path, uploads.c.folder).where(uploads.c.dataset == id))
+    return sorted((path, folder) for path, folder in found)
+
+
+def drop_uploads(connection: sa.Connection, id: str) -> Sequence[str]:
+    return connection.scalars(sa.delete(uploads).where(uploads.c.dataset == id).returning(uploads.c.folder)).all()
+
+
+def row(store: Store, id: str) -> sa.RowMapping:
+    with store.database.reading() as connection:
+        return row_of(connection, datasets, id)
+
+
+def ready_row(store: Store, id: str) -> sa.RowMapping:
+    if (found := row(store, id))["status"] != "ready":
+        raise Conflict("dataset_not_ready", f"Dataset {id} is {found['status']}, so it has no rows to give.")
+    return found
+
+
+def get(store: Store, id: str) -> Dataset:
+    return Dataset.model_validate(row(store, id))
+
+
+def page(store: Store, cursor: str | None, limit: int) -> Page[Dataset]:
+    with store.database.reading() as connection:
+        return Page[Dataset].model_validate(page_of(connection, datasets, cursor, limit))
+
+
+def delete(store: Store, id: str) -> None:
+    with store.database.writing() as connection:
+        row_of(connection, datasets, id)
+        tasks.drop(connection, id)
+        table = row_of(connection, datasets, id, lock="update")["folder"]
+        if users := connection.scalars(sa.select(task_rows.c.subject).where(tasks.reading(id))).all():
+            raise Conflict("dataset_in_use", f"Dataset {id} is in use by {listing(users)}. Wait, or cancel them.")
+        made = connection.scalars(sa.delete(derived).where(derived.c.dataset == id).returning(derived.c.folder)).all()
+        folders = [table, *made, *drop_uploads(connection, id)]
+        connection.execute(sa.delete(datasets).where(datasets.c.id == id))
+    store.discard(folders)

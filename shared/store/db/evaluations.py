@@ -1,0 +1,25 @@
+"""A model's metrics on a dataset, while workers compute them and for a day after."""
+
+import sqlalchemy as sa
+
+from thalweg.shared.ids import new_id
+from thalweg.shared.spec.model import Evaluation
+from thalweg.shared.store.db.database import row_of
+from thalweg.shared.store.db.datasets import Adding
+from thalweg.shared.store.db.schema import evaluations
+from thalweg.shared.store.scheduler import tasks
+from thalweg.shared.store.store import Store
+
+
+def submit(store: Store, model: str, dataset: Adding) -> str:
+    id = new_id("evaluation")
+    with store.database.writing() as connection:
+        connection.execute(sa.insert(evaluations).values(id=id, model=model, status="running"))
+        tasks.add(connection, "evaluate", id, [dataset(connection)], model)
+    store.queue.wake()
+    return id
+
+
+def get(store: Store, id: str) -> Evaluation:
+    with store.database.reading() as connection:
+        return Evaluation.model_validate(row_of(connection, evaluations, id))

@@ -1,0 +1,117 @@
+"""Jobs, as their users see and steer them. What workers do to them is in tasks.py."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from thalweg.shared.errors import Conflict
+from thalweg.shared.ids import new_id
+from thalweg.shared.spec.base import Page
+from thalweg.shared.spec.job import JobSpec
+from thalweg.shared.spec.optimizer import Stop
+from thalweg.shared.spec.progress import Job, JobStatus
+from thalweg.shared.store.db.database import Now, page_of, row_of
+from thalweg.shared.store.db.datasets import Adding
+from thalweg.shared.store.db.schema import jobs, sweeps
+from thalweg.shared.store.scheduler import tasks
+from thalweg.shared.store.store import Store
+
+
+@dataclass(frozen=True)
+class Idempotency:
+    key: str
+    fingerprint: str  # of the request
+
+
+def submit(store: Store, spec: JobSpec, dataset: Adding, idempotency: Idempotency | None) -> Job:
+    with store.database.writing() as connection:
+        once = {"idempotency_key": idempotency.key, "fingerprint": idempotency.fingerprint} if idempotency else {}
+        job = insert(connection, spec.model_copy(update={"dataset": dataset(connection)}), **once)
+        enqueue(connection, job)
+    store.queue.wake()
+    return Job.model_validate(job)
+
+
+def insert(connection: sa.Connection, spec: JobSpec, **values: Any) -> sa.RowMapping:
+    values |= {"id": new_id("job"), "status": "queued", "last_step": -1, "warnings": [], "created_at": Now()}
+    return connection.execute(sa.insert(jobs).values(values | fields_of(spec)).returning(jobs)).mappings().one()
+
+
+def fields_of(spec: JobSpec) -> dict[str, Any]:
+    specs = {"written": spec.model_dump(exclude_unset=True), "spec": spec.model_dump()}
+    parent = spec.warm_start and spec.warm_start.model
+    return {"name": spec.name, "dataset": spec.dataset, "target": spec.target, "parent": parent, **specs}
+
+
+def enqueue(connection: sa.Connection, job: Mapping[Any, Any]) -> None:
+    tasks.add(connection, "fit", job["id"], JobSpec.model_validate(job["written"]).datasets, job["parent"])
+
+
+def submitted_before(store: Store, idempotency: Idempotency) -> Job | None:
+    with store.database.reading() as connection:
+        job = connection.execute(sa.select(jobs).where(jobs.c.idempotency_key == idempotency.key)).mappings().first()
+    if job and job["fingerprint"] != idempotency.fingerprint:
+        raise Conflict("key_reused", f"This `Idempotency-Key` was used for another request, job {job['id']}.")
+    return Job.model_validate(job) if job else None
+
+
+def row(store: Store, id: str) -> sa.RowMapping:
+    with store.database.reading() as connection:
+        return row_of(connection, jobs, id)
+
+
+def get(store: Store, id: str) -> Job:
+    return Job.model_validate(row(store, id))
+
+
+def page(
+    store: Store, cursor: str | None, limit: int, status: JobStatus | None, search: str | None = None
+) -> Page[Job]:
+    conditions = [jobs.c.status == status] if status else []
+    if search:
+        texts = (jobs.c.name, jobs.c.id, jobs.c.target)
+        conditions.append(sa.or_(*(text.icontains(search, autoescape=True) for text in texts)))
+    with store.database.reading() as connection:
+        return Page[Job].model_validate(page_of(connection, jobs, cursor, limit, *conditions))
+
+
+def update(connection: sa.Connection, id: str, **values: Any) -> None:
+    connection.execute(sa.update(jobs).where(jobs.c.id == id).values(values))
+
+
+def cancel(store: Store, id: str) -> None:
+    with store.database.writing() as connection:
+        if (job := row_of(connection, jobs, id))["sweep"] and job["status"] == "queued":
+            tasks.make_way_for_sweep(connection, job)
+        tasks.cancel(connection, id)
+
+
+def resume(store: Store, id: str, stop: Stop | None) -> Job:
+    with store.database.writing() as connection:
+        job = row_of(connection, jobs, id, lock="update")
+        if job["status"] != "cancelled" and (job["error"] or {}).get("code") not in ("disk_full", "worker_died"):
+            raise Conflict(
+                "not_resumable",
+                f"Job {id} is {job['status']}. Only a cancelled job, or one that failed for lack of disk or "
+                "a worker, can be resumed. To train a model further, warm-start from it.",
+            )
+        limits = job["written"].get("stop", {}) | (stop.model_dump(exclude_unset=True) if stop else {})
+        specs = {"written": job["written"] | {"stop": limits}, "spec": job["spec"] | {"stop": limits}}
+        update(connection, id, status="queued", finished_at=None, error=None, stop_reason=None, pause_at=None, **specs)
+        enqueue(connection, job)
+        resumed = Job.model_validate(row_of(connection, jobs, id))
+    store.queue.wake()
+    return resumed
+
+
+def delete(store: Store, id: str) -> None:
+    with store.database.writing() as connection:
+        job = row_of(connection, jobs, id, lock="update")
+        if not Job.model_validate(job).ended:
+            raise Conflict("job_active", f"Job {id} is {job['status']}. Cancel it first.")
+        if job["sweep"] and row_of(connection, sweeps, job["sweep"])["status"] == "running":
+            raise Conflict("job_active", f"Job {id} is a trial of sweep {job['sweep']}, which is running.")
+        connection.execute(sa.delete(jobs).where(jobs.c.id == id))
+    store.discard([job["folder"]])

@@ -1,0 +1,142 @@
+"""Sweeps, as their users see and steer them. Workers advance them in worker/sweep.py."""
+
+from collections import defaultdict
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from thalweg.shared.errors import Conflict
+from thalweg.shared.ids import new_id
+from thalweg.shared.spec.base import Page
+from thalweg.shared.spec.job import JobSpec
+from thalweg.shared.spec.sweep import Sweep, SweepRequest, Trial, Values, with_values
+from thalweg.shared.store.db import jobs, schema
+from thalweg.shared.store.db.database import Now, page_of, row_of
+from thalweg.shared.store.db.datasets import Adding
+from thalweg.shared.store.db.schema import sweeps
+from thalweg.shared.store.scheduler import tasks
+from thalweg.shared.store.store import Store
+
+_PENALTIES = ("model.l1", "model.l2")
+
+
+class Course(BaseModel):
+    """What is left to do."""
+
+    job: Values  # as written
+    rungs: list[float]  # the epochs at which trials wait, and the worse half is pruned
+    follows: dict[str, str]  # a job that has yet to start, and the one with the next stronger penalty
+    refit: bool
+
+
+def trial_specs(request: SweepRequest, job: JobSpec) -> list[tuple[Values, list[JobSpec]]]:
+    """Each trial's values, and its job for each fold. All trials hold out the same rows."""
+    written, split = job.model_dump(exclude_unset=True), {"seed": job.seed}
+    splits: list[Any] = [
+        split | {"fraction": 1 / (request.folds or 1), "fold": fold} for fold in range(request.folds or 0)
+    ]
+    if not splits and job.model.type != "tsne":
+        splits = [split | (job.validation.model_dump(exclude_none=True) if job.validation else {"fraction": 0.2})]
+    return [
+        (values, [with_values(written | {"promote": False, "validation": held}, values) for held in splits or [None]])
+        for values in request.values()
+    ]
+
+
+def submit(store: Store, request: SweepRequest, job: JobSpec, dataset: Adding) -> Sweep:
+    id, planned = new_id("sweep"), trial_specs(request, job)
+    specs = [spec for _, folds in planned for spec in folds]
+    is_exact = all(spec.model.type == "linear" and spec.optimizer.name == "auto" for spec in specs)
+    rungs = [] if is_exact or not request.prune or request.metric != "loss" or len(planned) < 4 else _rungs(specs[0])
+    with store.database.writing() as connection:
+        source = {"dataset": dataset(connection)}
+        job, first_pause = job.model_copy(update=source), rungs[0] if rungs else None
+        trials = [
+            Trial(
+                values=values,
+                jobs=[
+                    jobs.insert(connection, spec.model_copy(update=source), sweep=id, pause_at=first_pause)["id"]
+                    for spec in folds
+                ],
+            )
+            for values, folds in planned
+        ]
+        follows = _penalty_paths(trials) if is_exact and not job.warm_start else {}
+        course = Course(
+            job=job.model_dump(exclude_unset=True),
+            rungs=rungs,
+            follows=follows,
+            refit=bool(request.folds) or job.model.type == "linear",
+        )
+        described = {"course": course.model_dump(), "trials": [trial.model_dump() for trial in trials]}
+        connection.execute(
+            sa.insert(sweeps).values(
+                id=id, name=job.name, status="running", metric=request.metric, created_at=Now(), **described
+            )
+        )
+        for row in jobs_of(connection, id).values():
+            if row["id"] not in follows:
+                jobs.enqueue(connection, row)
+    store.queue.wake(min(len(specs), 64))
+    return get(store, id)
+
+
+def _rungs(spec: JobSpec) -> list[float]:
+    if not spec.validation or spec.validation.fraction == 0:
+        return []
+    epochs = spec.stop.max_epochs or (1000 if spec.optimizer.name == "gd" else 24)
+    return sorted({max(1, epochs // 8), max(1, epochs // 3)})
+
+
+def _penalty_paths(trials: list[Trial]) -> dict[str, str]:
+    """Trials that differ only in their penalty go from the strongest down, each starting where the last ended."""
+    paths: dict[str, list[Trial]] = defaultdict(list)
+    for trial in trials:
+        if all(isinstance(trial.values.get(path, 0), int | float) for path in _PENALTIES):
+            paths[repr({path: value for path, value in trial.values.items() if path not in _PENALTIES})].append(trial)
+    follows: dict[str, str] = {}
+    for path in paths.values():
+        path.sort(key=lambda trial: [-trial.values.get(penalty, 0) for penalty in _PENALTIES])
+        for place in range(1, len(path)):
+            follows.update(zip(path[place].jobs, path[place - 1].jobs, strict=True))
+    return follows
+
+
+def jobs_of(connection: sa.Connection, id: str, *columns: sa.ColumnElement[Any]) -> dict[str, sa.RowMapping]:
+    rows = schema.jobs.c
+    query = sa.select(rows.id, *columns or [rows.written, rows.parent]).where(rows.sweep == id).order_by(rows.id)
+    return {row["id"]: row for row in connection.execute(query).mappings()}
+
+
+def get(store: Store, id: str) -> Sweep:
+    with store.database.reading() as connection:
+        return Sweep.model_validate(row_of(connection, sweeps, id))
+
+
+def page(store: Store, cursor: str | None, limit: int) -> Page[Sweep]:
+    with store.database.reading() as connection:
+        return Page[Sweep].model_validate(page_of(connection, sweeps, cursor, limit))
+
+
+def cancel(store: Store, id: str) -> Sweep:
+    with store.database.writing() as connection:
+        row_of(connection, sweeps, id)
+        running = (sweeps.c.id == id) & (sweeps.c.status == "running")
+        connection.execute(sa.update(sweeps).where(running).values(status="cancelled", finished_at=Now()))
+        trials = jobs_of(connection, id, schema.jobs.c.status)
+    for job, row in trials.items():  # one at a time, since a trial that ends locks its own task first
+        if row["status"] in ("queued", "running"):
+            jobs.cancel(store, job)
+    store.queue.wake()
+    return get(store, id)
+
+
+def delete(store: Store, id: str) -> None:
+    """Its jobs and their models stay."""
+    with store.database.writing() as connection:
+        if row_of(connection, sweeps, id)["status"] == "running":
+            raise Conflict("sweep_active", f"Sweep {id} is running. Cancel it first.")
+        connection.execute(sa.update(schema.jobs).where(schema.jobs.c.sweep == id).values(sweep=None))
+        tasks.drop(connection, id)
+        connection.execute(sa.delete(sweeps).where(sweeps.c.id == id))

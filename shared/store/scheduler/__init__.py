@@ -1,0 +1,1 @@
+"""Who works on what: tasks, their leases, and the Celery queues."""

@@ -1,0 +1,142 @@
+"""What a cell means: a number, a time, a label or nothing. Training and prediction both read through here."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from thalweg.shared.readers.arrays import is_number
+from thalweg.shared.readers.spelling import MISSING_WORDS, UNITS, group_marks, number_pattern
+from thalweg.shared.records import Array
+
+_MISSING = pa.array(sorted(MISSING_WORDS))
+_NO_LABEL = pa.nulls(1, pa.string())
+_MICROSECONDS_A_DAY = 86_400e6
+_WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
+_ODD_TEXT = r"^$|^[^!-~]|[^!-~]$|\.0+$|^(?i:true|false)$"
+_PROBE = 64  # a cast that fails is slow, so a few cells go first
+NO_UNIT = "[^$€£¥%]"
+
+
+def without_missing_words(text: pa.Array) -> pa.Array:
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), _MISSING), pa.scalar(None, text.type), text)
+
+
+def parse_numbers(text: pa.Array, decimal: str = ".") -> pa.Array | None:
+    """The text as numbers, or None if a cell is neither a number nor missing."""
+
+    def plain(cells: pa.Array) -> pa.Array:
+        return cells.cast(pa.float64())
+
+    def spelled(cells: pa.Array) -> pa.Array:
+        cells = pc.replace_substring(without_missing_words(cells), "\u2212", "-")
+        matches = pc.match_substring_regex(cells, rf"{number_pattern(decimal)}|^[+-]?(?i:inf(inity)?)$")
+        if pc.all(matches, min_count=0).as_py() is False:
+            raise pa.ArrowInvalid
+        ungrouped = pc.replace_substring_regex(cells, f"[{group_marks(decimal)}]", "")
+        return plain(pc.replace_substring(ungrouped, ",", "."))
+
+    def with_unit(cells: pa.Array) -> pa.Array:
+        """Money or percentages, all in the same unit. An accountant's (12) is -12."""
+        cells = pc.replace_substring_regex(without_missing_words(cells), r"^\((.*)\)$", r"-\1")
+        units = set(pc.unique(pc.replace_substring_regex(cells.drop_null(), NO_UNIT, "")).to_pylist())
+        if len(units) > 1 or any(len(unit) > 1 for unit in units):
+            raise pa.ArrowInvalid
+        numbers = spelled(pc.replace_substring_regex(cells, UNITS, ""))
+        return pc.divide(numbers, 100.0) if units == {"%"} else numbers
+
+    simple = [plain, lambda cells: plain(without_missing_words(cells))] if decimal == "." else []
+    return _first_that_works(text, [*simple, spelled, with_unit])
+
+
+def parse_times(text: pa.Array) -> pa.Array | None:
+    """ISO 8601 text as times (in UTC where it names a zone), or None if a cell is something else."""
+
+    def in_zone(zone: str | None) -> Callable[[pa.Array], pa.Array]:
+        return lambda cells: as_times(without_missing_words(cells).cast(pa.timestamp("us", zone)))
+
+    return _first_that_works(text, [in_zone(None), in_zone("UTC")])
+
+
+def _first_that_works(text: pa.Array, readings: list[Callable[[pa.Array], pa.Array]]) -> pa.Array | None:
+    for reading in readings:
+        try:
+            reading(text[:_PROBE])
+            return reading(text)
+        except pa.ArrowInvalid:
+            continue
+    return None
+
+
+def as_times(cells: pa.Array) -> pa.Array:
+    return cells.cast(pa.timestamp("us"), safe=False)
+
+
+def as_floats(cells: pa.Array) -> Array:
+    """Numbers or times (in days since 1970) as float64, with NaN for missing."""
+    if pa.types.is_timestamp(cells.type):
+        return np.asarray(as_floats(cells.cast(pa.int64())) / _MICROSECONDS_A_DAY)
+    numbers = cells if is_number(cells) else cells.cast(pa.float64(), safe=False)
+    return np.asarray(numbers.to_numpy(zero_copy_only=False), np.float64)
+
+
+def label_of(value: object) -> str | None:
+    """The one spelling of a level: `1` for 1.0, `true` for True, and no spaces around it."""
+    if value is None or value != value:
+        return None
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
+        return str(int(value))
+    text = str(value).strip()
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    whole = _WHOLE_WITH_ZEROS.fullmatch(text) if text.endswith("0") else None
+    return whole[1] if whole else text or None
+
+
+def as_labels(cells: pa.Array) -> tuple[pa.Array, Array]:
+    """Labels, of which the last is null for missing, and each cell's place among them.
+
+    Labels may repeat, and some may have no cell.
+    """
+    if pa.types.is_null(cells.type):
+        return _NO_LABEL, np.zeros(len(cells), np.int32)
+    if len(cells) <= 8:  # too few to be worth a search for repeats
+        return _spelled(cells), np.arange(len(cells), dtype=np.int32)
+    if cells.type == pa.int8() and not cells.null_count and len(cells) > 4096:  # no need to hash these
+        values = cells.to_numpy()
+        low, high = int(values.min()), int(values.max())
+        return _spelled(pa.array(range(low, high + 1))), np.subtract(values, low, dtype=np.int32)
+    encoded = cells.dictionary_encode()
+    labels, indices = encoded.dictionary, encoded.indices
+    if pa.types.is_integer(labels.type):
+        labels = pa.concat_arrays([labels.cast(pa.string()), _NO_LABEL])
+    elif labels.type != pa.string() or len(labels) <= _PROBE:
+        labels = _spelled(labels)
+    else:  # most text is spelled as it should be
+        odd = pc.match_substring_regex(labels, _ODD_TEXT).fill_null(False)
+        respelled = _spelled(labels.filter(odd))[:-1]
+        labels = pa.concat_arrays([pc.replace_with_mask(labels, odd, respelled), _NO_LABEL])
+    indices = indices.cast(pa.int32()).fill_null(len(labels) - 1) if indices.null_count else indices
+    return labels, np.asarray(indices.to_numpy(), np.int32)
+
+
+def _spelled(values: pa.Array) -> pa.Array:
+    return pa.array([*map(label_of, values.to_pylist()), None], pa.string())
+
+
+def coded(keys: pa.Array) -> tuple[pa.Array, Array]:
+    """Distinct keys, perhaps with others among them, and each key's place. Null is a key too."""
+    if keys.type == pa.int64() and len(keys) and (most := keys.to_numpy().view(np.uint64).max()) < 4 * len(keys):
+        return pa.array(np.arange(int(most) + 1)), keys.to_numpy().astype(np.int32)  # no need to hash sparse indices
+    encoded = keys.dictionary_encode(null_encoding="encode")
+    return encoded.dictionary, encoded.indices.to_numpy()
+
+
+def sorted_labels(labels: set[str]) -> list[str]:
+    """By value if all are numbers, else alphabetically."""
+    if all(re.fullmatch(r"-?\d+(\.\d+)?(e[+-]?\d+)?", label) for label in labels):
+        return sorted(labels, key=lambda label: (float(label), label))
+    return sorted(sorted(labels), key=str.casefold)

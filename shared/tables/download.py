@@ -1,0 +1,67 @@
+"""Datasets as CSV or Parquet."""
+
+import io
+import itertools
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from thalweg.shared.pipeline import in_order
+from thalweg.shared.readers.libsvm import SPARSE
+from thalweg.shared.spec.dataset import Column
+from thalweg.shared.store.blobs.base import Blobs
+from thalweg.shared.tables.cells import as_floats
+from thalweg.shared.tables.sparse import as_pairs
+from thalweg.shared.tables.table import Table
+
+_THREADS = 4
+
+
+def inert(text: pa.Array) -> pa.Array:
+    """With an apostrophe before whatever a spreadsheet would run as a formula."""
+    is_number = pc.match_substring_regex(text, r"^[+-]\d*\.?\d+([eE][+-]?\d+)?$")
+    return pc.if_else(is_number, text, pc.replace_substring_regex(text, r"^([=+\-@\t\r])", r"'\1"))
+
+
+def as_csv(columns: dict[str, pa.Array], with_header: bool) -> bytes:
+    sink, names = pa.BufferOutputStream(), inert(pa.array(list(columns))).to_pylist()
+    pyarrow.csv.write_csv(
+        pa.table(list(columns.values()), names), sink, pyarrow.csv.WriteOptions(include_header=with_header)
+    )
+    return bytes(sink.getvalue())
+
+
+def _uniform(column: Column, cells: pa.Array, for_csv: bool) -> pa.Array:
+    """Parts are typed on their own, but a file has one type for each column."""
+    if column.type == "sparse":
+        return as_pairs(cells.cast(SPARSE)) if for_csv else cells.cast(SPARSE)
+    if column.type == "number":
+        return cells.cast(pa.int64()) if column.whole else pa.array(as_floats(cells), from_pandas=True)
+    if column.type == "datetime":
+        return cells.cast(pa.date32() if column.whole else pa.timestamp("us"))
+    if for_csv and pa.types.is_dictionary(cells.type):
+        return inert(cells.dictionary).take(cells.indices)
+    return cells.cast(pa.string())
+
+
+def download(table: Table, profile: list[Column], blobs: Blobs, format: str) -> Iterator[bytes]:
+    def read(part: int) -> dict[str, pa.Array]:
+        found = table.read(blobs, part, [column.name for column in profile])
+        return {column.name: _uniform(column, found[column.name], format == "csv") for column in profile}
+
+    parts = iter(range(table.parts))
+    if format == "csv":
+        yield from in_order(lambda part: as_csv(read(part), with_header=part == 0), parts, _THREADS)
+        return
+    sink, first = io.BytesIO(), pa.table(read(next(parts)))
+    repeating = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
+    with pyarrow.parquet.ParquetWriter(sink, first.schema, use_dictionary=repeating) as writer:
+        for rows in itertools.chain([first], (pa.table(read(part)) for part in parts)):
+            writer.write_table(rows)
+            yield sink.getvalue()
+            sink.seek(0)
+            sink.truncate()
+    yield sink.getvalue()

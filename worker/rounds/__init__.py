@@ -1,0 +1,1 @@
+"""Sharing one round of work between a lead and its helpers."""

@@ -1,0 +1,63 @@
+"""Messages between a job's lead and its helpers, over Redis lists. Any of them may be lost."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from thalweg.shared.errors import Unavailable
+from thalweg.shared.records import pack, unpack
+from thalweg.shared.store.scheduler.tasks import Claim
+
+if TYPE_CHECKING:
+    from redis import Redis
+
+LEAD = "lead"
+_KEPT_SECONDS = 60
+_MOST_WAITING = 4096
+
+
+def connect(url: str) -> "Redis":
+    from redis import Redis, backoff, retry  # slow to import, and the embedded service has no use for it
+
+    # No retries: the lead can do everything itself sooner than Redis comes back.
+    return Redis.from_url(url, socket_connect_timeout=0.5, socket_timeout=2, retry=retry.Retry(backoff.NoBackoff(), 0))
+
+
+@contextlib.contextmanager
+def _naming_outages() -> Iterator[None]:
+    from redis import RedisError
+
+    try:
+        yield
+    except RedisError as error:
+        raise Unavailable("broker_unavailable", "Redis does not answer.") from error
+
+
+class Exchange:
+    """Keys carry the lead's attempt, so that nothing reaches or comes from a lead that was replaced."""
+
+    def __init__(self, server: "Redis", lead: Claim, me: str) -> None:
+        self.server, self.me = server, me
+        self._prefix = f"thalweg:{lead.name}:"
+
+    @_naming_outages()
+    def send(self, messages: dict[str, dict[str, Any]]) -> None:
+        """One message to each receiver."""
+        batch = self.server.pipeline(transaction=False)
+        for receiver, message in messages.items():
+            inbox = self._prefix + receiver
+            batch.rpush(inbox, pack(message | {"from": self.me}))
+            batch.ltrim(inbox, -_MOST_WAITING, -1)
+            batch.expire(inbox, _KEPT_SECONDS)
+        batch.execute()
+
+    @_naming_outages()
+    def receive(self, wait_seconds: float = 0) -> list[dict[str, Any]]:
+        """Redis looks at time-outs ten times a second, so a wait that gets nothing may last 0.1 s longer."""
+        inbox = self._prefix + self.me
+        found: Any
+        if wait_seconds:
+            found = (self.server.blpop([inbox], max(wait_seconds, 0.01)) or [])[1:]
+        else:
+            found = self.server.lpop(inbox, _MOST_WAITING)
+        return [unpack(message) for message in found or []]

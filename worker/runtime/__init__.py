@@ -1,0 +1,1 @@
+"""The worker's process: claiming tasks, holding their leases, and recording progress."""

@@ -1,0 +1,33 @@
+"""The task that turns uploaded files into a table."""
+
+import contextlib
+from collections.abc import Iterator
+
+from thalweg.shared.readers.sources import FileSource
+from thalweg.shared.store.blobs import local_uploads
+from thalweg.shared.store.db import datasets
+from thalweg.shared.store.scheduler import tasks
+from thalweg.shared.tables.table import ingest
+from thalweg.worker.rounds.lead import Coordinator
+
+
+def ingest_dataset(coordinator: Coordinator) -> None:
+    store, lease, claim = coordinator.store, coordinator.lease, coordinator.lease.claim
+    options = datasets.get(store, claim.subject).read_as
+    with store.database.reading() as connection:
+        files = datasets.files_of(connection, claim.subject)
+    reading = contextlib.ExitStack()  # to the end of `ingest`, since parts are still written from a mapped file
+
+    def sources() -> Iterator[FileSource]:
+        for place, folder in files:
+            reading.enter_context(local_uploads.unchanged(path := store.blobs.path(f"{folder}/file")))
+            yield FileSource(path, options, store.settings.home, place, lease.check)
+
+    with store.filling("table", claim.id) as folder:
+        with reading:
+            ingested = ingest(sources, store.blobs, folder, store.settings.threads, lease.check)
+        with tasks.fenced(store, claim) as connection:
+            tasks.end(connection, "ingest", claim.subject, "ready", **ingested.fields())
+            uploads = datasets.drop_uploads(connection, claim.subject)
+    store.queue.wake()  # for a second job that waits on it; this worker takes the first
+    store.discard(uploads)
