@@ -10,6 +10,7 @@ from thalweg.api import (
     demo,
     exports,
     jobs,
+    losses,
     models,
     names,
     operations,
@@ -33,7 +34,7 @@ def create_app(store: Store, is_stopping: Callable[[], bool] = lambda: False) ->
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.store, app.state.is_stopping = store, is_stopping
-    for resource in (predictions, datasets, jobs, sweeps, models, names, exports, views, demo, operations):
+    for resource in (predictions, datasets, jobs, sweeps, models, losses, names, exports, views, demo, operations):
         app.include_router(resource.router)
     dashboard.install(app)
     problems.install(app)

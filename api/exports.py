@@ -8,7 +8,8 @@ from fastapi.responses import StreamingResponse
 
 from thalweg.api.common import Stored
 from thalweg.shared.models.exports import coefficients, portable, sql
-from thalweg.shared.models.model import FittedModel, load_model
+from thalweg.shared.models.model import FittedModel
+from thalweg.shared.models.storage import load_model, save_model
 from thalweg.shared.spec import base
 from thalweg.shared.spec.dataset import Dataset
 from thalweg.shared.spec.model import Model, PlainModel
@@ -69,11 +70,10 @@ async def import_model(request: Request, store: Stored, named: Annotated[Import,
     def add() -> Model:
         models.check_name(named.name)
         model = portable.read_model(content)
-        spec = model.written_spec.model_copy(
-            update={"model": model.written_spec.model.model_copy(update={"loss": model.loss})}
-        )
+        written, loss = model.written_spec, {"loss": model.loss.name} if model.loss else {}
+        spec = written.model_copy(update={"model": written.model.model_copy(update=loss)})
         with store.filling("model") as folder:
-            model.save(store.blobs, folder)
+            save_model(model, store.blobs, folder)
             with store.database.writing() as connection:
                 id = models.insert(
                     connection, name=named.name, folder=folder, spec=spec.model_dump(), metrics={}, **model.fields()

@@ -5,7 +5,8 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
 from thalweg.api.common import Paging, Stored, recent_models
-from thalweg.shared.models.model import load_model
+from thalweg.shared.models.parameters import parameters_of
+from thalweg.shared.models.storage import load_model
 from thalweg.shared.spec.base import Name, Page
 from thalweg.shared.spec.model import Model, Parameters
 from thalweg.shared.store.db import datasets, models
@@ -35,7 +36,7 @@ def get_model(store: Stored, id: str) -> Model:
 
 @router.get("/{id}/parameters")
 def get_parameters(store: Stored, id: str) -> Parameters:
-    return load_model(store, id).parameters()
+    return parameters_of(load_model(store, id))
 
 
 @router.delete("/{id}", status_code=204)

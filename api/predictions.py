@@ -5,8 +5,9 @@ from thalweg.api.common import Stored, WaitingQuery, once_ended, recent_models
 from thalweg.api.submission import rows_of
 from thalweg.shared.errors import Invalid
 from thalweg.shared.features.compatibility import check_table
-from thalweg.shared.models.model import FittedModel, load_model
-from thalweg.shared.models.predicting import predict_inline
+from thalweg.shared.models.inline import predict_inline
+from thalweg.shared.models.model import FittedModel
+from thalweg.shared.models.storage import load_model
 from thalweg.shared.readers.inline import inline_batch
 from thalweg.shared.spec.dataset import Dataset
 from thalweg.shared.spec.model import BatchRequest, EvaluateRequest, Evaluation, Predictions, PredictRequest
@@ -54,11 +55,12 @@ async def evaluate(request: Request, response: Response, store: Stored, id: str,
 
     def submit() -> str:
         pinned = models.row(store, id)["id"]
-        if (model := load_model(store, pinned)).map:
-            raise Invalid("no_metrics", "A t-SNE map predicts no target, so it cannot be evaluated.")
+        if not (loss := (model := load_model(store, pinned)).loss):
+            what = model.architecture.description
+            raise Invalid("no_metrics", f"This model is {what}. It predicts no target, so it cannot be evaluated.")
         with rows_of(store, asked.dataset, asked.data, expires_in=1) as rows:
             if rows.profile:
-                check_table(model.encoding, *rows.profile, model.loss)
+                check_table(model.encoding, *rows.profile, loss.family)
             return evaluations.submit(store, pinned, rows.add)
 
     started = await run_in_threadpool(submit)

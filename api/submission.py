@@ -9,9 +9,9 @@ import sqlalchemy as sa
 
 from thalweg.shared.errors import Busy, Conflict, Invalid, NotFound
 from thalweg.shared.features.compatibility import columns_of
-from thalweg.shared.features.roles import plan_job
+from thalweg.shared.features.roles import assign_roles
 from thalweg.shared.limits import enforce, enforce_depth
-from thalweg.shared.models.model import load_model
+from thalweg.shared.models.storage import load_model
 from thalweg.shared.readers.inline import inline_batch
 from thalweg.shared.readers.sources import MadeSource
 from thalweg.shared.spec.base import InlineData
@@ -84,7 +84,7 @@ def _check_room(store: Store, more: int) -> None:
 
 
 def _pinned(store: Store, request: JobRequest) -> JobSpec:
-    """With the model that its parent's name means now."""
+    """Return the spec with its parent's id in place of a name, which may later mean another model."""
     fields = request.model_dump(exclude_unset=True, exclude={"data"})
     models.check_name(request.name)
     if request.warm_start:
@@ -94,7 +94,7 @@ def _pinned(store: Store, request: JobRequest) -> JobSpec:
             if request.warm_start.if_missing == "fail":
                 raise
             del fields["warm_start"]
-            if request.target is None and request.model.type != "tsne":
+            if request.target is None and request.model.traits.has_target:
                 raise Invalid("no_target", "`target` is required, as there is no parent model yet.") from None
     return with_values(fields, {})
 
@@ -105,4 +105,4 @@ def _check(store: Store, spec: JobSpec, rows: Rows) -> None:
         with rows_of(store, spec.validation.dataset, None):
             pass
     if rows.profile:
-        plan_job(spec, *rows.profile, load_model(store, spec.warm_start.model) if spec.warm_start else None)
+        assign_roles(spec, *rows.profile, load_model(store, spec.warm_start.model) if spec.warm_start else None)

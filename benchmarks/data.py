@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 import scipy.sparse
 
-from thalweg.shared.spec.losses import LOSSES
+from thalweg.shared.learn.families import FAMILIES
 
 SIZES = {"1k": 1000, "100k": 100_000, "3M": 3_000_000}
 FLIGHT_CATEGORIES = ["month", "hour", "carrier", "origin", "dest", "tailnum"]
@@ -89,7 +89,7 @@ def mixed(rows, loss, levels=(3, 6, 12, 30, 200), seed=1):
         "positive": lambda: random.gamma(2, np.exp(margin)) + 1e-3,
         "not negative": lambda: random.poisson(np.exp(margin - 1.5)),
     }
-    y = targets[LOSSES[loss].target]()
+    y = targets[FAMILIES[loss].target]()
     return frame_of(x.round(5), random.gamma(2 * y, 1.0) if loss == "tweedie" else y).with_columns(**codes)
 
 

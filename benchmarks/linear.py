@@ -6,11 +6,10 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks import data, peers
-from benchmarks.objective import Design, Objective, SparseDesign, described
+from benchmarks.objective import MEAN_LOSSES, Design, Objective, SparseDesign, described
 from benchmarks.timing import Contender, race
 from benchmarks.ways import warm_service
 from thalweg.client import tables
-from thalweg.shared.spec.losses import LOSSES
 
 FORMATS = {".csv": "CSV", ".parquet": "Parquet"}
 
@@ -102,7 +101,7 @@ def wide(folder):
 
 def losses(folder):
     """At the largest size, only the peers that were near the best at the size before."""
-    cases = {loss: {"loss": loss} for loss in LOSSES} | {"elastic net": {"loss": "squared", "l1": 1e-4}}
+    cases = {loss: {"loss": loss} for loss in MEAN_LOSSES} | {"elastic net": {"loss": "squared", "l1": 1e-4}}
     with warm_service(folder) as service:
         for name, penalty in cases.items():
             shortlist = None

@@ -11,9 +11,9 @@ import scipy.special
 import tabmat
 from sklearn.metrics import mean_pinball_loss, mean_tweedie_deviance
 
-from thalweg.shared.spec.losses import LOSSES
+from thalweg.shared.learn.families import FAMILIES
 
-_MEAN_LOSSES = {
+MEAN_LOSSES = {
     "squared": lambda y, margin: np.mean((y - margin) ** 2) / 2,
     "absolute": lambda y, margin: np.abs(y - margin).mean(),
     "huber": lambda y, margin: scipy.special.huber(1.0, y - margin).mean(),
@@ -110,7 +110,7 @@ class Objective:
     @property
     def most_gap(self):
         """Peers are stopped as soon as they are this near the optimum, so Thalweg is asked for the same."""
-        return 1e-4 if LOSSES[self.loss].kinked else 1e-5
+        return 1e-4 if FAMILIES[self.loss].kinked else 1e-5
 
     def job(self, tolerance=None):
         model = {"loss": self.loss, "l2": self.l2, "l1": self.l1} | (
@@ -126,7 +126,7 @@ class Objective:
     def gap(self, intercept, weights):
         weights = np.squeeze(np.asarray(weights, np.float64)).T
         penalty = self.l2 / 2 * np.square(weights).sum() + self.l1 * np.abs(weights).sum()
-        value = _MEAN_LOSSES[self.loss](self.design.y, self._x @ weights + np.squeeze(intercept)) + penalty
+        value = MEAN_LOSSES[self.loss](self.design.y, self._x @ weights + np.squeeze(intercept)) + penalty
         self.least = min(self.least, value)
         return value / self.least - 1
 

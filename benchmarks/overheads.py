@@ -16,12 +16,13 @@ from benchmarks.timing import figure, median_seconds, ratio, timed
 from benchmarks.ways import warm_service
 from tests.deployments import THALWEG, environment, until
 from thalweg.shared import home
-from thalweg.shared.learn.form import Form
 from thalweg.shared.learn.kernels import compiling, linear
-from thalweg.shared.learn.losses import BLOCKS
+from thalweg.shared.learn.kernels.losses import COMPILED_LOSSES
+from thalweg.shared.learn.loss import Loss
 from thalweg.shared.learn.rounds import Gradient
 from thalweg.shared.learn.shard import TILE, Shard
 from thalweg.shared.learn.solvers.rules import UPDATES
+from thalweg.shared.learn.topology import Topology
 
 _SCRIPT = """
 import sys, pandas
@@ -91,7 +92,9 @@ def loops(folder):
     numbers = random.standard_normal((tiles, 100, TILE), np.float32)
     inputs = numbers, np.empty((tiles, 0, TILE), np.uint32), np.empty(0, int), np.empty(0, np.uint32), numbers[0, 0, :0]
     shard = Shard(*inputs, random.integers(2, size=tiles * TILE).astype(float), none, none)
-    question = Gradient(form=Form(loss_name="logistic", inputs=101), parameters=random.standard_normal(101) / 10)
+    question = Gradient(
+        topology=Topology(inputs=101), loss=Loss.of("logistic"), parameters=random.standard_normal(101) / 10
+    )
     calls = partial(question.answer, shard, 0), numbers.view(np.uint64).max
     one_pass, read = map(statistics.median, zip(*([timed(call)[0] for call in calls] for _ in range(9)), strict=True))
     result = f"{figure(1000 * one_pass)} ms; {one_pass / read:.2f}x a plain read of its memory (goal: at most 2x)"
@@ -100,8 +103,11 @@ def loops(folder):
         "Loop": "Its margins and gradient",
         "Result": _share_in_vectors(linear.accumulate.function, linear.ACCUMULATING[0]),
     }
-    for name, formulas in {"Losses": BLOCKS, "Update rules": UPDATES}.items():
-        found = {key: _share_in_vectors(source, formulas.signature.args) for key, source in formulas.sources.items()}
+    for name, formulas in {"Losses": COMPILED_LOSSES, "Update rules": UPDATES}.items():
+        found = {
+            key: _share_in_vectors(compiling.with_calls_inlined(source), formulas.signature.args)
+            for key, source in formulas.sources.items()
+        }
         scalar = [key for key, result in found.items() if "not" in result]
         yield {
             "Loop": name,

@@ -15,7 +15,11 @@ class Record(BaseModel):
     model_config = ConfigDict(arbitrary_types_allowed=True, frozen=True, defer_build=True)
 
     def replace(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
+        """Return a copy with some fields changed."""
+        copy = self.model_copy(update=changes)
+        for name in copy.__dict__.keys() - self.__pydantic_fields__.keys():
+            del copy.__dict__[name]  # a cached property, which the changes may have made stale
+        return copy
 
 
 def pack(value: object) -> bytes:
@@ -38,7 +42,7 @@ def pack(value: object) -> bytes:
 
 
 def unpack(packed: bytes) -> Any:
-    """The packed value, with dictionaries where it had records."""
+    """Return the packed value, with dictionaries where it had records."""
     arrays = safetensors.numpy.load(packed)
     return json.loads(
         arrays[_DOCUMENT].tobytes(), object_hook=lambda item: arrays[item["\0array"]] if "\0array" in item else item

@@ -1,27 +1,26 @@
-"""The loops over cells that survey a table, and that turn it into shards."""
+"""The loops over cells that collect a table's statistics."""
 
 from typing import Any
 
 import numpy as np
 from numba import types
 
-from thalweg.shared.learn.kernels.compiling import INTEGER, MATRIX, REAL, REALS, given, helper, kernel
+from thalweg.shared.learn.kernels.compiling import INTEGER, MATRIX, REAL, given, helper, kernel
 from thalweg.shared.records import Array
 
-_IN, _PLACES, _ROWS = given(REAL), given(types.int32), given(types.uint32)
-_WORDS = (types.uint32, types.uint64)  # to move a value takes only its size
+_IN, _PLACES = given(REAL), given(types.int32)
 _ALL_BUT_THE_SIGN, _INFINITY = 2**63 - 1, 2047 << 52
 
 
 @helper
 def _ordered(bits: Any) -> Any:
-    """A float's bits as an integer of the same order, and back. Only on integers do min and max vectorise."""
+    """Map a float's bits to an integer of the same order, or back. min and max vectorise only on integers."""
     return bits ^ (bits >> 63 & _ALL_BUT_THE_SIGN)
 
 
 @kernel((given(REAL, 2), _IN, _IN, MATRIX))
 def measure(columns: Array, target: Array, weight: Array, out: Array) -> None:
-    """The fields of each column's `Moments`, over the rows that have a value and a weight."""
+    """Fill in the fields of each column's `Moments`, over the rows that have a value and a weight."""
     for column in range(len(columns)):
         values, count, events, whole, total, target_total = columns[column], 0, 0, 0.0, 0.0, 0.0
         low = event_low = _INFINITY
@@ -49,7 +48,7 @@ def measure(columns: Array, target: Array, weight: Array, out: Array) -> None:
 
 @kernel((_PLACES, _PLACES, _IN, MATRIX))
 def count_levels(places: Array, group: Array, weight: Array, sums: Array) -> None:
-    """Each level's weight, and then its rows in each group."""
+    """Add up each level's weight, and then its rows in each group."""
     for i in range(len(places)):
         level = np.uint32(places[i])
         sums[level, 0] += weight[i]
@@ -58,7 +57,7 @@ def count_levels(places: Array, group: Array, weight: Array, sums: Array) -> Non
 
 @kernel((given(INTEGER), _PLACES, _IN, _IN, MATRIX))
 def count_entries(pointers: Array, places: Array, values: Array, weight: Array, sums: Array) -> None:
-    """Each key's rows, and the weighted sums of its value and of that squared."""
+    """Add up each key's rows, and the weighted sums of its value and of that squared."""
     for row in range(len(weight)):
         for entry in range(np.uint64(pointers[row]), np.uint64(pointers[row + 1])):
             key, weighted = np.uint32(places[entry]), weight[row] * values[entry]
@@ -72,56 +71,3 @@ def add_rows(sums: Array, places: Array, rows: Array) -> None:
     for i in range(len(places)):
         for j in range(rows.shape[1]):
             sums[np.uint32(places[i]), j] += rows[i, j]
-
-
-@kernel(*[(real[::1], INTEGER, given(REAL, 2), given(REAL, 2), _ROWS, given(INTEGER)) for real in REALS])
-def deal_numbers(out: Array, width: int, columns: Array, recipes: Array, order: Array, bounds: Array) -> None:
-    """Encode columns into blocks [width, row], one for each shard, which gets the rows `order[bounds[shard]:]`.
-
-    A column's recipe is its place in the block, whether a 0/1 for missing follows it, its fill, centre and scale.
-    """
-    encoded = np.empty(columns.shape[1], out.dtype)
-    for column in range(len(columns)):
-        values, (place, marks_missing, fill, centre, scale) = columns[column], recipes[column]
-        for is_mark in range(1 + int(marks_missing)):
-            for i in range(len(values)):
-                is_missing = values[i] != values[i]
-                encoded[i] = is_missing if is_mark else ((fill if is_missing else values[i]) - centre) / scale
-            for shard in range(len(bounds) - 1):
-                rows = order[bounds[shard] : bounds[shard + 1]]
-                into = out[bounds[shard] * width + (int(place) + is_mark) * len(rows) :]
-                for i in range(len(rows)):
-                    into[i] = encoded[rows[i]]
-
-
-@kernel(*[(word[:, :, ::1], given(word), given(INTEGER), given(INTEGER), _ROWS) for word in _WORDS])
-def shuffle_rows(out: Array, pieces: Array, starts: Array, counts: Array, order: Array) -> None:
-    """out[tile, column, row], in `order`, from the blocks [column, row] that lie at `starts` in `pieces`."""
-    joined = np.empty(counts.sum(), out.dtype)
-    for column in range(out.shape[1]):
-        done = 0
-        for piece in range(len(starts)):
-            _copy(joined[done:], pieces[starts[piece] + column * counts[piece] :], counts[piece])
-            done += counts[piece]
-        for tile in range(len(out)):
-            into, rows = out[tile, column], order[tile * out.shape[2] :]
-            for i in range(len(into)):
-                into[i] = joined[rows[i]]
-
-
-@kernel(*[(word[::1], given(word), given(INTEGER), given(INTEGER)) for word in _WORDS])
-def copy_runs(out: Array, source: Array, starts: Array, lengths: Array) -> None:
-    done = 0
-    for run in range(len(starts)):
-        _copy(out[done:], source[starts[run] :], lengths[run])
-        done += lengths[run]
-
-
-@helper
-def _copy(into: Array, source: Array, count: int) -> None:
-    for i in range(count):  # to assign a slice, numba would first check for overlap
-        into[i] = source[i]
-
-
-def as_words(array: Array) -> Any:
-    return array.view(f"u{array.itemsize}")

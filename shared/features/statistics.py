@@ -1,35 +1,26 @@
-"""Statistics of a job's rows, summed over the table's parts in a fixed order."""
+"""Statistics of a job's rows: moments of each number, and sums by each level, word or index."""
 
-import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from thalweg.shared.features import kernels
-from thalweg.shared.features.term import Columns, Response, Split, Term, number_blocks
-from thalweg.shared.limits import enforce
 from thalweg.shared.records import Array, Record
-from thalweg.shared.store.blobs.base import Blobs
-from thalweg.shared.tables.cells import coded
-from thalweg.shared.tables.table import Table
-
-_MOST_GROUPS = 32
 
 
 class Moments(NamedTuple):
-    """Of a column's values that are not missing. Events are rows whose target is above 0."""
+    """Of a column's values that are not missing. *Events* are the rows whose target is above 0."""
 
     rows: int
     events: int
     weight: float
     mean: float
-    squares: float  # of deviations from the mean
+    squares: float  # the sum of squared deviations from the mean
     target_mean: float
-    products: float  # of its deviations and the target's
-    lows: Sequence[float]  # among other rows, and among events
+    products: float  # the sum of its deviations times the target's
+    lows: Sequence[float]  # among the other rows, and among the events
     highs: Sequence[float]
 
     @classmethod
@@ -45,60 +36,34 @@ class Moments(NamedTuple):
         return 0.0 if self.is_constant else self.squares / self.weight
 
 
-_FIELDS = 11
-
-
-def _merged_moments(left: Array, right: Array) -> Array:
-    """[column, field]"""
-    merged = left + right
-    (_, _, weight, mean, _, target_mean), theirs = left.T[:6], right.T
-    share = theirs[2] / np.maximum(merged[:, 2], math.ulp(0))
-    shift, target_shift = theirs[3] - mean, theirs[5] - target_mean
-    merged[:, 3], merged[:, 5] = mean + shift * share, target_mean + target_shift * share
-    merged[:, 4] += weight * share * shift * shift
-    merged[:, 6] += weight * share * shift * target_shift
-    merged[:, 7:9], merged[:, 9:] = np.minimum(left, right)[:, 7:9], np.maximum(left, right)[:, 9:]
-    return np.asarray(merged)
+MOMENT_FIELDS = 11  # as a row of an array, with two lows and two highs
 
 
 class Counts(Record):
-    """Sums by level, word or index.
+    """Sums by key.
 
-    For a level: its weight, then its rows in each group of the target (events or not, or classes).
-    For the others: the rows that hold it, and the weighted sums of its value and of that squared.
+    For a level: its weight, and then its rows in each group of the target (events and others, or classes).
+    For a word or an index: the rows that hold it, and the weighted sums of its value and of that squared.
     """
 
-    packed_keys: Array  # Arrow's bytes, which spares making a Python string of each
+    packed_keys: Array  # Arrow's bytes, which saves making a Python string of each key
     are_indices: bool
     sums: Array
-
-    @classmethod
-    def of(cls, keys: pa.Array, sums: Array) -> "Counts":
-        """With repeated keys merged, and those of no row left out."""
-        distinct, places = coded(keys)
-        merged = np.zeros((len(distinct), sums.shape[1]))
-        kernels.add_rows(merged, places, sums)
-        held = np.flatnonzero(merged[:, 0] > 0)
-        packed = np.frombuffer(pa.record_batch([distinct.take(held)], [""]).serialize(), np.uint8)
-        return cls(packed_keys=packed, are_indices=keys.type == pa.int64(), sums=merged.take(held, axis=0))
 
     @property
     def keys(self) -> pa.Array:
         schema = pa.schema([("", pa.int64() if self.are_indices else pa.string())])
         return pa.ipc.read_record_batch(pa.py_buffer(self.packed_keys), schema).column(0)
 
-    def merged(self, other: "Counts") -> "Counts":
-        return Counts.of(pa.concat_arrays([self.keys, other.keys]), np.vstack([self.sums, other.sums]))
 
-
-class Survey(Record):
+class Statistics(Record):
     """Of the rows that have a target and a weight."""
 
-    offered: int  # rows, with or without those
-    kept: list[int]  # rows with them, in each part
-    names: list[str]  # of the numbers
-    moments: Array  # [the target and then each number, field]
-    counts: dict[str, Counts]
+    offered: int  # all rows, including those that lack one
+    kept: list[int]  # the rows of each part that have both
+    names: list[str]  # of the numeric terms
+    moments: Array  # [the target and then each numeric term, field]
+    counts: dict[str, Counts]  # for the other terms
 
     @cached_property
     def target(self) -> Moments:
@@ -108,78 +73,6 @@ class Survey(Record):
     def numbers(self) -> dict[str, Moments]:
         return dict(zip(self.names, map(Moments.of, self.moments[1:].tolist()), strict=True))
 
-    def joined(self, other: "Survey") -> "Survey":
-        """With the numbers of another survey of the same rows."""
-        moments = np.vstack([self.moments, other.moments[1:]])
-        return Survey(
-            offered=self.offered, kept=self.kept, names=self.names + other.names, moments=moments, counts=self.counts
-        )
-
-
-class SurveyParts(Record):
-    kind: Literal["survey"] = "survey"
-    table: Table
-    response: Response
-    split: Split | None
-    terms: list[Term]
-
-    @property
-    def units(self) -> int:
-        return self.table.parts
-
-    def run(self, part: int, blobs: Blobs) -> Survey:
-        names = [*self.response.columns, *(name for term in self.terms for name in term.reads)]
-        columns = self.table.read(blobs, part, names)
-        target, weight = self.response.read(columns, part, self.split)
-        offered = int(self.split.takes(part, len(target)).sum()) if self.split else len(target)
-        left_out = np.isnan(target)
-        target, weight = np.where(left_out, 0, target), np.where(left_out, 0, 1.0 if weight is None else weight)
-        numbers = [term for term in self.terms if term.is_numeric]
-        moments = np.empty((1 + len(numbers), _FIELDS))
-        kernels.measure(target[None], target, weight, moments[:1])
-        for run, block in number_blocks(numbers, columns, len(target)):
-            kernels.measure(block, target, weight, moments[1:][run])
-        classes = self.response.target.outputs if self.response.target.is_multiclass else 0
-        groups = min(classes, _MOST_GROUPS) or 2
-        group = target.astype(np.int32) % groups if classes else (target > 0).astype(np.int32)
-        counts = {term.name: _count(term, columns, weight, group, groups) for term in self.terms if not term.is_numeric}
-        return self._within_limits(
-            Survey(
-                offered=offered,
-                kept=[int(moments[0, 0])],
-                names=[term.name for term in numbers],
-                moments=moments,
-                counts=counts,
-            )
-        )
-
-    def merge(self, left: Survey, right: Survey) -> Survey:
-        counts = {name: known.merged(right.counts[name]) for name, known in left.counts.items()}
-        moments = _merged_moments(left.moments, right.moments)
-        return self._within_limits(
-            left.replace(
-                offered=left.offered + right.offered, kept=left.kept + right.kept, moments=moments, counts=counts
-            )
-        )
-
-    def _within_limits(self, survey: Survey) -> Survey:
-        for term in self.terms:
-            if term.name in survey.counts:
-                limit = "levels" if term.kind == "category" else "parameters"
-                enforce(
-                    limit, len(survey.counts[term.name].sums), f"Column {term.column!r} has too many distinct values"
-                )
-        return survey
-
-    def revive(self, unpacked: Any) -> Survey:
-        return Survey.model_validate(unpacked)
-
-
-def _count(term: Term, columns: Columns, weight: Array, group: Array, groups: int) -> Counts:
-    if term.kind == "category":
-        keys, places = term.labels(columns)
-        kernels.count_levels(places, group, weight, sums := np.zeros((len(keys), 1 + groups)))
-    else:
-        pointers, keys, places, values = term.entries(columns)
-        kernels.count_entries(pointers, places, values, weight, sums := np.zeros((len(keys), 3)))
-    return Counts.of(keys, sums)
+    def joined(self, other: "Statistics") -> "Statistics":
+        """Return these statistics with those of more numeric terms, from the same rows."""
+        return self.replace(names=self.names + other.names, moments=np.vstack([self.moments, other.moments[1:]]))

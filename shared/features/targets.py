@@ -1,58 +1,61 @@
-"""A job's loss and target, and whether the columns that are not features suit it."""
+"""Chooses a job's loss and reads its classes, and checks the target against them."""
 
 import json
 
 from thalweg.shared.errors import Invalid, listing, suggest
-from thalweg.shared.features.term import Target
+from thalweg.shared.features.response import Target
+from thalweg.shared.learn.families import FAMILIES
+from thalweg.shared.learn.links import LOGIT
 from thalweg.shared.limits import enforce
 from thalweg.shared.readers.spelling import MISSING_WORDS
 from thalweg.shared.spec.base import Label, Notice
 from thalweg.shared.spec.dataset import Column
 from thalweg.shared.spec.job import JobSpec
-from thalweg.shared.spec.losses import LOSSES
 from thalweg.shared.tables.cells import label_of, sorted_labels
 
 _LARGEST_VALUE = 1e100
 
 
 def resolve_target(
-    spec: JobSpec, column: Column, rows: int, parent_loss: str | None, warnings: list[Notice]
-) -> tuple[str, Target]:
-    """`parent_loss` is that of a parent with the same target. Softmax's classes are left for the survey to find."""
+    spec: JobSpec, column: Column, rows: int, parent_loss: str | None
+) -> tuple[str, Target, list[Notice]]:
+    """Return the name of the loss, how to read the target, and any hints about another loss.
+
+    `parent_loss` is that of a parent with the same target. A softmax's classes are found later, from the rows.
+    """
     name, values = column.name, column.values or []
     if column.missing == rows:
         raise Invalid("no_target_values", f"The target {name!r} is missing in every row.")
     if column.stray and spec.positive is None and spec.model.loss != "softmax":
-        raise stray_cell(column, "Mend or empty the cell.")
+        raise stray_cell(column, "Fix the cell, or empty it.")
     classes = distinct_classes(values, MISSING_WORDS)
     if len(classes) == 1 and len(distinct_classes(values, set())) == 2:
-        classes = distinct_classes(values, set())  # as in "NA" and "EU"
+        classes = distinct_classes(values, set())  # of two values such as "NA" and "EU", neither means missing
     missing = sorted(MISSING_WORDS - {label.casefold() for label in classes})
     loss = _automatic(spec, column, classes, rows, parent_loss) if spec.model.loss == "auto" else spec.model.loss
-    kind = LOSSES[loss].target
+    family = FAMILIES[loss]
+    kind = family.target
     if spec.positive is not None and kind != "two classes":
         raise Invalid("bad_target", f"`positive` makes the target binary, which {loss} loss cannot fit.")
-    if spec.model.class_weight and not LOSSES[loss].classifies:
+    if spec.model.class_weight and not family.classifies:
         raise Invalid("bad_target", f"`model.class_weight` needs classes, but the loss is {loss}.")
-    if not LOSSES[loss].classifies:
+    if not family.classifies:
         check_numbers(column, f"The target of {loss} loss", kind)
-        if spec.model.loss == "auto":
-            warnings += _hints(column, classes, rows)
-        return loss, Target(name=name)
+        return loss, Target(name=name), _hints(column, classes, rows) if spec.model.loss == "auto" else []
     if len(classes) == 1 and not _is_proportion(column, loss, spec):
         raise one_class(name, classes[0])
     if kind == "classes":
         enforce("classes", column.distinct or 0, f"The target {name!r} has too many values")
         if column.type not in ("number", "category") or (column.type == "number" and not (column.whole or values)):
             raise Invalid("bad_target", f"The target {name!r} holds neither classes nor, for this loss, numbers.")
-        return loss, Target(name=name, missing=missing, classes=[])
+        return loss, Target(name=name, missing=missing, classes=[]), []
     if _is_proportion(column, loss, spec):
-        return loss, Target(name=name)
+        return loss, Target(name=name), []
     if spec.positive is None and len(classes) != 2:
         found = f"the values {listing(classes)}" if classes else "many values"
-        mend = "Name those that count as the event in `positive`."
+        fix = "Name those that count as the event in `positive`."
         raise Invalid(
-            "bad_target", f"{loss.capitalize()} loss needs two classes, but the target {name!r} has {found}. {mend}"
+            "bad_target", f"{loss.capitalize()} loss needs two classes, but the target {name!r} has {found}. {fix}"
         )
     events = classes[1:] if spec.positive is None else _events(spec.positive, column, classes)
     keys = [event.casefold() for event in events]
@@ -60,7 +63,7 @@ def resolve_target(
     # Where `positive` merges several values, the two classes are "not the event" and "the event".
     pair = [others[0], events[0]] if len(others) == len(events) == 1 else ["false", "true"]
     written = as_written(pair, column.type == "number")
-    return loss, Target(name=name, positive=keys, missing=sorted(set(missing) - set(keys)), classes=written)
+    return loss, Target(name=name, positive=keys, missing=sorted(set(missing) - set(keys)), classes=written), []
 
 
 def _automatic(spec: JobSpec, column: Column, classes: list[str], rows: int, parent_loss: str | None) -> str:
@@ -76,23 +79,30 @@ def _automatic(spec: JobSpec, column: Column, classes: list[str], rows: int, par
 
 
 def _is_proportion(column: Column, loss: str, spec: JobSpec) -> bool:
-    """As in R, where the weight is the number of trials."""
+    """Whether the target is a share of successes. As in R, the weight is then the number of trials."""
     within = column.type == "number" and not column.whole and 0 <= (column.min or 0) <= (column.max or 0) <= 1
-    return within and loss == spec.model.loss == "logistic" and spec.positive is None and column.values != ["0", "1"]
+    return (
+        within
+        and loss == spec.model.loss
+        and FAMILIES[loss].link is LOGIT
+        and spec.positive is None
+        and column.values != ["0", "1"]
+    )
 
 
 def _hints(column: Column, classes: list[str], rows: int) -> list[Notice]:
+    """Suggest another loss where a numeric target looks like classes or counts."""
     fitted = f"The target {column.name!r} is fitted with squared loss."
     if column.whole and 2 < len(classes) <= 10 <= rows // 5:
-        mend = "If its few values are classes, use softmax; if they are counts, poisson."
-        return [Notice(code="target_like_classes", message=f"{fitted} {mend}")]
+        fix = "If its few values are classes, use softmax; if they are counts, poisson."
+        return [Notice(code="target_like_classes", message=f"{fitted} {fix}")]
     if column.whole and column.min == 0 and rows >= 50 and len(classes) > 10:
         return [Notice(code="target_like_counts", message=f"{fitted} If it counts events, use poisson.")]
     return []
 
 
 def distinct_classes(labels: list[str], missing: frozenset[str] | set[str]) -> list[str]:
-    """One spelling of each."""
+    """Return one spelling of each class, sorted."""
     return sorted_labels(
         {label for key, label in {label.casefold(): label for label in reversed(labels)}.items() if key not in missing}
     )
@@ -109,13 +119,13 @@ def _events(positive: Label | list[Label], column: Column, classes: list[str]) -
 
 
 def as_written(classes: list[str], are_numbers: bool) -> list[Label]:
-    """As JSON values."""
+    """Return the labels as the JSON values that a reply shows: numbers, booleans or text."""
     return [json.loads(label) if are_numbers or set(classes) == {"false", "true"} else label for label in classes]
 
 
 def check_numbers(column: Column, role: str, allowed: str = "any", *, complete: bool = False) -> None:
     if column.stray:
-        raise stray_cell(column, "Mend the cell.")
+        raise stray_cell(column, "Fix the cell.")
     if column.type != "number":
         raise Invalid("bad_target", f"{role} must be a column of numbers, and {column.name!r} is not.")
     if complete and column.missing:
@@ -134,7 +144,7 @@ def check_size(column: Column) -> None:
         raise Invalid("bad_cell", f"Column {column.name!r} holds numbers beyond {_LARGEST_VALUE:g}. Rescale it.")
 
 
-def stray_cell(column: Column, mend: str) -> Invalid:
+def stray_cell(column: Column, fix: str) -> Invalid:
     assert column.stray is not None
     if column.date_formats:
         either = " or ".join(map(repr, column.date_formats))
@@ -142,7 +152,7 @@ def stray_cell(column: Column, mend: str) -> Invalid:
         return Invalid("ambiguous_date", f"{message} Upload it with `date_format` set to {either}.")
     expected = "a finite number" if column.type == "number" else "a plain number or a date such as 2024-01-31"
     return Invalid(
-        "bad_cell", f"Column {column.name!r}, row {column.stray.row}: {column.stray.value!r} is not {expected}. {mend}"
+        "bad_cell", f"Column {column.name!r}, row {column.stray.row}: {column.stray.value!r} is not {expected}. {fix}"
     )
 
 

@@ -1,184 +1,130 @@
-"""What a model reads from a table: a column as it is, or something made from columns."""
+"""The interface of a term: one kind of thing that a model reads from a table.
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
-from typing import Literal
+A `Term` says what is read, as an expression. Fitted to the training rows' statistics it gives a `Feature`, which
+also knows the fill value, levels or words that it found. A feature has one or more *inputs*, each with a coefficient.
+
+A term's value is a number, a label or a bag. numeric.py, categorical.py and bag.py do all that follows from that,
+so a file in terms/ only has to say which columns get the term, and what its value is.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+from pydantic import BeforeValidator
 
-from thalweg.shared.readers.arrays import is_number
+from thalweg.shared.features.statistics import Statistics
+from thalweg.shared.features.terms import TERMS
+from thalweg.shared.features.vocabulary import Vocabulary
+from thalweg.shared.learn.architecture import Scaling
+from thalweg.shared.learn.expressions import Expression, Node
 from thalweg.shared.records import Array, Record
-from thalweg.shared.spec.base import Label
-from thalweg.shared.spec.dataset import ColumnType
-from thalweg.shared.tables import cells
-from thalweg.shared.tables.sparse import Entries, sparse_entries, word_entries
-
-Columns = Mapping[str, pa.Array]
-CalendarPart = Literal["month", "weekday", "hour"]
-_CELLS_A_BLOCK = 2**17
+from thalweg.shared.spec.dataset import Column, ColumnType
+from thalweg.shared.spec.job import JobSpec
 
 
-class Factor(Record):
-    """One side of an interaction: a number, or whether a category is at a level."""
+class ColumnRole(NamedTuple):
+    """A column that a job uses as a feature."""
 
-    term: "Term"
-    fill: float = 0.0
-    level: str | None = None
-
-    def values(self, columns: Columns) -> Array:
-        if self.term.kind != "category":
-            return np.asarray(np.nan_to_num(self.term.numbers(columns), nan=self.fill))
-        labels, places = self.term.labels(columns)
-        return np.asarray(np.array([label == self.level for label in labels.to_pylist()], float)[places])
-
-
-class Term(Record):
     name: str
-    kind: ColumnType
-    column: str = ""
-    date_format: str | None = None  # of the training file, for dates that are not ISO
-    edges: list[float] = []  # a category of a number's bins
-    calendar: CalendarPart | None = None  # a category of a time's part
-    factors: list[Factor] = []  # a number that is their product
+    use: ColumnType | Literal["bins"]  # what the job, its parent or the column's cells ask for
+    profile: Column
+    spec: JobSpec
+    parents_terms: frozenset[str]  # the names of the terms that a warm start's parent has
+
+
+class Term(Record, ABC):
+    kind: str  # its name in the registry
+    name: str
+    column: str = ""  # empty for a term that is made from several
+    feature_type: ClassVar[type["Feature"]]
+
+    @classmethod
+    def for_column(cls, role: ColumnRole) -> Sequence["Term"]:
+        """Return the terms of this kind that a column gets."""
+        return []
 
     @property
-    def reads(self) -> dict[str, ColumnType]:
-        """The columns that it needs, and the type of each."""
-        if self.factors:
-            return {name: kind for factor in self.factors for name, kind in factor.term.reads.items()}
-        return {self.column: "number" if self.edges else "datetime" if self.calendar else self.kind}
+    @abstractmethod
+    def value(self) -> Node:
+        """Its definition. Statistics, shards, predictions and exports all follow from this."""
 
     @property
-    def is_numeric(self) -> bool:
-        return self.kind in ("number", "datetime")
+    @abstractmethod
+    def unit(self) -> object:
+        """What its inputs measure. A warm start carries coefficients between terms of the same name and unit."""
 
-    def numbers(self, columns: Columns) -> Array:
-        if self.factors:
-            return np.asarray(np.prod([factor.values(columns) for factor in self.factors], axis=0))
-        return cells.as_floats(columns[self.column])
+    @abstractmethod
+    def fit(self, statistics: Statistics, parent: Any, scaling: Scaling) -> "Feature":
+        """Return the feature. `parent` is the feature that it carries coefficients from, or None.
 
-    def labels(self, columns: Columns) -> tuple[pa.Array, Array]:
-        column = columns[self.column]
-        if self.edges:
-            values = cells.as_floats(column)
-            places = np.searchsorted(self.edges, values, side="right")
-            return pa.array([*self.bins, None]), np.where(np.isnan(values), len(self.bins), places).astype(np.int32)
-        if self.calendar:
-            times = cells.as_times(column)
-            column = (
-                pc.day_of_week(times, count_from_zero=False)
-                if self.calendar == "weekday"
-                else getattr(pc, self.calendar)(times)
-            )
-        return cells.as_labels(column)
+        A child keeps its parent's fill values and vocabulary, so that it starts as the same function.
+        """
 
-    @property
-    def bins(self) -> list[str]:
-        ends = ["-inf", *map(cells.label_of, self.edges), "inf"]
-        return [f"[{low},{high})" for low, high in pairwise(ends)]
-
-    def in_order(self, labels: set[str | None]) -> list[str | None]:
-        present = {label for label in labels if label is not None}
-        ordered = [label for label in self.bins if label in present] if self.edges else cells.sorted_labels(present)
-        return [*ordered, *[None] * (None in labels)]
-
-    def level_name(self, level: str | None) -> str:
+    def input_name(self, level: str | None) -> str:
+        """Return the name of the coefficient of a level, or of missing values."""
         return f"{self.name}:missing" if level is None else f"{self.name}={level}"
 
-    def entries(self, columns: Columns) -> Entries:
-        return (word_entries if self.kind == "text" else sparse_entries)(columns[self.column])
+
+def parse_input_name(name: str) -> tuple[str, str | None]:
+    """Undo `Term.input_name`. The level is None for a number's coefficient, and for that of missing values."""
+    term, equals, level = name.partition("=")
+    return (term, level) if equals and term else (name.removesuffix(":missing"), None)
 
 
-def number_blocks(terms: Sequence[Term], columns: Columns, rows: int) -> Iterator[tuple[slice, Array]]:
-    """Runs of the terms, with their values as [term, row]: few enough to stay in cache, but many to a call."""
-    for start in range(0, len(terms), step := max(1, _CELLS_A_BLOCK // rows)):
-        arrays = [
-            columns[term.column]
-            if not term.factors and is_number(columns[term.column])
-            else pa.array(term.numbers(columns))
-            for term in terms[start : start + step]
-        ]
-        tensor = pa.record_batch(arrays, [""] * len(arrays)).to_tensor(null_to_nan=True, row_major=False)
-        yield slice(start, start + step), np.asarray(tensor.to_numpy().T, np.float64, order="C")
+def _as_term(value: Any) -> Any:
+    return TERMS[value["kind"]].model_validate(value) if isinstance(value, dict) else value
 
 
-class Target(Record):
-    name: str | None  # None for t-SNE, whose target is the row's number
-    positive: list[str] | None = None  # the folded labels of the event, where the target is binary
-    missing: list[str] = []
-    classes: list[Label] | None = None  # for softmax, those that the rows hold
+AS_TERM = BeforeValidator(_as_term)  # makes a stored term an instance of its own kind's class
+AnyTerm = Annotated[Term, AS_TERM]
+
+
+class Feature(Record, ABC):
+    term: AnyTerm
+    means: Array  # of each input, over the training rows
+    spreads: Array  # the standard deviation of each input
 
     @property
-    def is_multiclass(self) -> bool:
-        return self.positive is None and self.classes is not None
+    def name(self) -> str:
+        return self.term.name
 
     @property
-    def outputs(self) -> int:
-        return len(self.classes or []) if self.is_multiclass else 1
-
-    def values(self, column: pa.Array) -> Array:
-        """float64, with NaN for rows to leave out. A class is its place."""
-        if self.positive is None and self.classes is None:
-            return cells.as_floats(column)
-        labels, places = cells.as_labels(column)
-        known = {class_key(label): place for place, label in enumerate(self.classes or [])}
-        by_label: list[float] = [
-            np.nan
-            if not key or key in self.missing
-            else known.get(key, np.nan)
-            if self.positive is None
-            else key in self.positive
-            for key in (label and label.casefold() for label in labels.to_pylist())
-        ]
-        return np.asarray(np.array(by_label, np.float64).take(places))
-
-
-def class_key(label: Label) -> str:
-    return str(cells.label_of(label)).casefold()
-
-
-class Split(Record):
-    """A seeded share of the rows, or all the others."""
-
-    seed: int
-    start: float
-    stop: float
-    inside: bool
-
-    def takes(self, part: int, rows: int) -> Array:
-        places = (np.random.default_rng([self.seed, 2, part]).permutation(rows) + 0.5) / rows
-        return np.asarray(((self.start <= places) & (places < self.stop)) == self.inside)
-
-
-class Response(Record):
-    """The columns that are not features."""
-
-    target: Target
-    weight: str | None = None
-    offset: str | None = None
-    exposure: str | None = None
+    def width(self) -> int:
+        """The number of its inputs."""
+        return len(self.means)
 
     @property
-    def has_offset(self) -> bool:
-        return self.offset is not None or self.exposure is not None
+    @abstractmethod
+    def vocabulary(self) -> Vocabulary:
+        """A key for each input, which identifies it from one model to the next."""
+
+    @abstractmethod
+    def names_at(self, places: Iterable[int]) -> list[str]:
+        """Return the coefficient names of some of its inputs."""
+
+    @abstractmethod
+    def contribution(self, weights: Array) -> Expression:
+        """Return what it adds to the first layer's output, given its rows [input, output] of that layer."""
+
+    @cached_property
+    def coefficient_names(self) -> list[str]:
+        return self.names_at(range(self.width))
 
     @property
-    def columns(self) -> list[str]:
-        return [name for name in (self.target.name, self.weight, self.offset, self.exposure) if name is not None]
+    def mean_square(self) -> float:
+        """The mean squared length of its inputs, as the shards hold them."""
+        return float(np.sum(self.spreads**2 + self.means**2))
 
-    def offsets(self, columns: Columns, rows: int) -> Array:
-        offset = np.zeros(rows) if self.offset is None else cells.as_floats(columns[self.offset])
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return offset if self.exposure is None else offset + np.log(cells.as_floats(columns[self.exposure]))
+    def is_valid(self) -> bool:
+        """Whether its fields agree with each other, which those of an imported model may not."""
+        return self.means.shape == self.spreads.shape == (len(self.vocabulary.keys),)
 
-    def read(self, columns: Columns, part: int, split: Split | None) -> tuple[Array, Array | None]:
-        """The target, with NaN in each row that is left out, and the weights if there are any."""
-        rows = len(next(iter(columns.values())))
-        name = self.target.name
-        target = np.arange(rows) + part * 2.0**32 if name is None else self.target.values(columns[name])
-        weight = None if self.weight is None else cells.as_floats(columns[self.weight])
-        if weight is not None:
-            target = np.where(weight > 0, target, np.nan)
-        return np.where(split.takes(part, rows), target, np.nan) if split else target, weight
+
+def _as_feature(value: Any) -> Any:
+    return TERMS[value["term"]["kind"]].feature_type.model_validate(value) if isinstance(value, dict) else value
+
+
+AnyFeature = Annotated[Feature, BeforeValidator(_as_feature)]

@@ -1,1 +1,1 @@
-"""Losses, kernels and optimizers, on arrays alone."""
+"""Losses, penalties, architectures, solvers and kernels. They work on arrays, and know nothing of files or tables."""

@@ -1,40 +1,45 @@
 """What the rows can and cannot tell of a linear model's parameters."""
 
+import math
+
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from thalweg.shared.learn.objective import Objective
-from thalweg.shared.learn.rounds import triangle_of
+from thalweg.shared.learn.objective import Risk
+from thalweg.shared.learn.rounds import Gradient, Measure, triangle_of
+from thalweg.shared.learn.shape import shape_derivatives
 from thalweg.shared.learn.solvers import curvature
 from thalweg.shared.learn.solvers.preconditioner import factor, least_remainder
 from thalweg.shared.records import Array
 
+# A column is dependent if less than this share of it is left once the earlier ones are taken out.
 _DEPENDENT_BY_MATRIX = 1e-6
 _DEPENDENT_BY_QR = 1e-11
+_SHAPE_STEP = 1e-3  # in log(shape), for a central difference
 
 
-def dependent_inputs(objective: Objective) -> Array:
-    """Unpenalised inputs that are a combination of earlier ones, so that no data can set their parameters."""
-    problem = objective.problem
-    unheld = problem.free & (problem.l2 == 0) & (problem.l1 == 0)
-    candidates = np.flatnonzero(unheld.reshape(problem.form.inputs, -1).any(axis=1)[: problem.head])
+def dependent_inputs(risk: Risk, among: Array) -> Array:
+    """Return the head's inputs that are a combination of earlier ones, so that no data can set their parameters.
+
+    Only the inputs where `among` is true are compared.
+    """
+    design, anywhere = risk.design, np.empty(0)  # flat curvature does not depend on the parameters
+    candidates = np.flatnonzero(among[: design.head])
     if len(candidates) < 2:
         return candidates[:0]
-    some = curvature.sample_rows(problem)
-    tries = [(some, True)] * (not problem.small and curvature.is_costly(problem)) + [
-        (some, False),
-        (problem.rows, False),
-    ]
-    for rows, rough in tries:  # a sample can only suspect
-        found = curvature.sample(objective, problem.start, rows, measure="flat", rough=rough)
+    # A sample can show that columns are independent, but only all rows can show that they are not.
+    some = curvature.sample_rows(design)
+    cheapest = [(some, True)] if not design.small and curvature.is_costly(design) else []
+    for rows, rough in [*cheapest, (some, False), (design.rows, False)]:
+        found = curvature.sample(risk, anywhere, rows, measure="flat", rough=rough)
         matrix = found.heads[0][np.ix_(candidates, candidates)]
         enough = curvature.ROUGHLY_WELL_CONDITIONED if rough else curvature.WELL_CONDITIONED
         if least_remainder(factor(matrix, np.ones(len(matrix), bool))) > enough:
             return candidates[:0]
         if found.whole:
             break
-    if curvature.affords_qr(problem):
-        root = curvature.root_by_qr(objective, problem.start, "flat")
+    if curvature.affords_qr(design):
+        root = curvature.root_by_qr(risk, anywhere, "flat")
         return candidates[_dependent_columns(root[:, candidates], _DEPENDENT_BY_QR)]
     lengths = np.sqrt(matrix.diagonal()) + 1e-150
     values, vectors = np.linalg.eigh(matrix / np.outer(lengths, lengths))
@@ -42,7 +47,7 @@ def dependent_inputs(objective: Objective) -> Array:
 
 
 def _dependent_columns(root: Array, threshold: float) -> list[int]:
-    """Gram-Schmidt in the columns' own order, so that of two equal columns the later one yields."""
+    """Run Gram-Schmidt in the columns' own order, so that of two equal columns the later one is dependent."""
     basis, rank, dependent = np.zeros((root.shape[1], len(root))), 0, []
     for index, column in enumerate(root.T):
         remainder = column
@@ -57,16 +62,35 @@ def _dependent_columns(root: Array, threshold: float) -> list[int]:
     return dependent
 
 
-def covariance_root(objective: Objective, parameters: Array, estimated: Array) -> Array:
-    """S, with a row for each parameter, such that S S' is the inverse of the `estimated` ones' Fisher information.
+def covariance_root(risk: Risk, parameters: Array, estimated: Array) -> Array:
+    """Return S, with a row for each parameter, such that S S' is the inverse information of the `estimated` ones.
 
-    The information is that of the objective, so it still has to be scaled to the rows and the dispersion.
+    It is the risk's information, so it still has to be scaled by the rows and the dispersion. It is the expected
+    information, unless the loss's shape was estimated too. Then it is the observed one, of the joint likelihood.
     """
-    matrix = curvature.hessian(objective, parameters, "expected")[np.ix_(estimated, estimated)]
+    limits = risk.loss.family.estimated_shape
+    measure: Measure = "observed" if limits else "expected"
+    matrix = curvature.hessian(risk, parameters, measure)[np.ix_(estimated, estimated)]
     root = factor(matrix, np.ones(len(matrix), bool))
-    ill_conditioned = least_remainder(root) < curvature.WELL_CONDITIONED
-    if ill_conditioned and objective.form.is_plain and curvature.affords_qr(objective.problem):
-        root = triangle_of(curvature.root_by_qr(objective, parameters, "expected")[:, estimated])
+    is_ill_conditioned = least_remainder(root) < curvature.WELL_CONDITIONED
+    if is_ill_conditioned and risk.design.topology.is_single_margin and curvature.affords_qr(risk.design):
+        root = triangle_of(curvature.root_by_qr(risk, parameters, measure)[:, estimated])
     spread = np.zeros((len(parameters), len(root)))
     spread[estimated] = solve_triangular(root, np.eye(len(root)))
+    if limits and limits.low < risk.loss.shape < limits.high:  # at a limit, the shape is as good as fixed
+        return _with_shape_uncertainty(risk, parameters, spread)
     return spread
+
+
+def _with_shape_uncertainty(risk: Risk, parameters: Array, spread: Array) -> Array:
+    """For the joint Hessian [[H, b], [b', c]], the covariance is H^-1 + u u' / (c - b' u), with u = H^-1 b."""
+    shards, topology, loss, per_row = risk.shards, risk.design.topology, risk.loss, risk.scale / risk.design.rows
+
+    def gradient(change: float) -> Array:
+        varied = loss.replace(shape=loss.shape * math.exp(change))
+        return shards.ask(Gradient(topology=topology, loss=varied, parameters=parameters))["gradient"]
+
+    b = per_row * (gradient(_SHAPE_STEP) - gradient(-_SHAPE_STEP)) / (2 * _SHAPE_STEP)
+    c = per_row * shape_derivatives(shards, topology, loss, parameters)[1]
+    u = spread @ (b @ spread)
+    return np.column_stack([spread, u / math.sqrt(c - b @ u)]) if c > b @ u else spread

@@ -6,24 +6,24 @@ from typing import Literal
 import numpy as np
 import scipy  # which imports its parts on first use
 
-from thalweg.shared.learn.form import Form
 from thalweg.shared.learn.rounds import Project, Shards, Sums, stacked
+from thalweg.shared.learn.topology import Topology
 from thalweg.shared.records import Array, Record
 
 DIMENSIONS = 50
-_CANDIDATES = 5000  # rows searched for each row's neighbours; all, in a table of no more
-_ROWS_A_CELL = 250
+_CANDIDATES = 5000  # rows that are searched for each row's neighbours
+_ROWS_PER_CELL = 250
 
 
 def principal_axes(shards: Shards, inputs: int, seed: int) -> Array:
-    """A matrix [input, axis] that centres rows and keeps their distances, as far as 50 axes can."""
+    """Return a matrix [input, axis] that centres rows and keeps their distances, as far as 50 axes can."""
     covariance, turns = np.eye(inputs - 1, min(inputs - 1, DIMENSIONS + 20)), 1
     if inputs - 1 > DIMENSIONS + 20:  # subspace iteration from a random start
         covariance, turns = np.random.default_rng([seed, 4]).standard_normal(covariance.shape), 4
     for _ in range(turns):
         axes = np.linalg.qr(covariance).Q
         probe = scipy.linalg.block_diag(np.ones((1, 1)), axes)  # the constant's column gives each input's sum
-        product = shards.ask(Project(form=_form_of(probe), parameters=probe.ravel(), and_back=True))["product"]
+        product = shards.ask(Project(topology=_topology_of(probe), parameters=probe.ravel(), and_back=True))["product"]
         means = product[1:, 0] / product[0, 0]
         covariance = product[1:, 1:] - np.outer(means, product[0, 1:])
     kept = axes @ np.linalg.eigh(axes.T @ covariance)[1][:, ::-1][:, :DIMENSIONS]
@@ -31,25 +31,25 @@ def principal_axes(shards: Shards, inputs: int, seed: int) -> Array:
 
 
 def projected(shards: Shards, axes: Array) -> Array:
-    """Every row on the axes, in the table's order, which a t-SNE job's shards hold as their target."""
-    rows = stacked(shards.ask(Project(form=_form_of(axes), parameters=axes.ravel(), and_back=False)))
+    """Return every row on the axes, in the table's order. A t-SNE job's shards hold row numbers as their target."""
+    rows = stacked(shards.ask(Project(topology=_topology_of(axes), parameters=axes.ravel(), and_back=False)))
     return rows[np.argsort(rows[:, 0]), 1:]
 
 
-def _form_of(axes: Array) -> Form:
-    return Form(loss_name="squared", inputs=len(axes), outputs=axes.shape[1])
+def _topology_of(axes: Array) -> Topology:
+    return Topology(inputs=len(axes), outputs=axes.shape[1])
 
 
 def squared_distances(points: Array, others: Array) -> Array:
-    """Up to each point's own squared length, which changes neither the order nor the weights."""
+    """Return squared distances less each point's own squared length, which changes neither order nor weights."""
     distances: Array = points @ (-2 * others.T)
     distances += np.einsum("ij,ij->i", others, others)
     return distances
 
 
 def into_cells(points: Array, seed: int) -> tuple[Array, Array, Array]:
-    """k-means on a sample. Gives the order that lists the rows cell by cell, where each begins, and the centres."""
-    random, cells = np.random.default_rng([seed, 5]), math.ceil(len(points) / _ROWS_A_CELL)
+    """Run k-means on a sample. Return the order that groups the rows by cell, each cell's start, and the centres."""
+    random, cells = np.random.default_rng([seed, 5]), math.ceil(len(points) / _ROWS_PER_CELL)
     sample = points[random.permutation(len(points))[: 40 * cells]]
     centres = sample[:cells].copy()
 
@@ -83,8 +83,8 @@ class FindNeighbours(Record):
         candidates = candidates[: max(bounds[cell + 1] - bounds[cell], 4 * _CANDIDATES)]
         around = points[candidates] - centres[cell]  # near the origin, float32 keeps small distances
         found = [np.empty((0, 2, count))]
-        for start in range(0, bounds[cell + 1] - bounds[cell], _ROWS_A_CELL):
-            own = np.arange(start, min(start + _ROWS_A_CELL, bounds[cell + 1] - bounds[cell]))
+        for start in range(0, bounds[cell + 1] - bounds[cell], _ROWS_PER_CELL):
+            own = np.arange(start, min(start + _ROWS_PER_CELL, bounds[cell + 1] - bounds[cell]))
             distances = squared_distances(around[own], around)
             distances[own - start, own] = np.inf
             near = np.argpartition(distances, count - 1, axis=1)[:, :count]
@@ -108,7 +108,7 @@ def calibrated(distances: Array, perplexity: float) -> Array:
 
 
 def affinities(found: Sums) -> "scipy.sparse.csr_array":
-    """The symmetric matrix P, which sums to 1."""
+    """Return the symmetric matrix P, which sums to 1."""
     neighbours, weights = stacked(found).transpose(1, 0, 2)
     rows, count = neighbours.shape
     parts = (

@@ -1,142 +1,118 @@
-"""The function that an optimizer minimises: the rows' loss plus the penalty."""
+"""A problem's objective on a set of shards: the rows' loss plus the penalty."""
 
+import copy
 import math
-from functools import cached_property
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from thalweg.shared.learn.form import Form
-from thalweg.shared.learn.rounds import Fold, Gradient, Question, Score, Shards, Sums
+from thalweg.shared.learn.loss import Loss
+from thalweg.shared.learn.problem import Design, Problem
+from thalweg.shared.learn.rounds import Gradient, Score, Shards
+from thalweg.shared.learn.topology import Topology
 from thalweg.shared.records import Array, Record
 
 
-class Constant(Record):
-    """The best model that has only an intercept."""
-
-    margins: Array
-    loss: float  # the mean over rows
-
-
-class Problem(Record):
-    """A fit in the coordinates of its shards.
-
-    The first `head` inputs (the constant, the numbers, and the narrower categories) get a full
-    curvature matrix. The rest are the tail.
-    """
-
-    form: Form
-    rows: int
-    scale: float  # the objective is `scale` times the mean loss, plus the penalty
-    # By parameter. The penalty is l2 / 2 (w - anchor)^2 + l1 |w|, plus `least_penalty`.
-    l2: Array
-    anchor: Array
-    l1: Array
-    least_penalty: float = 0.0
-    free: Array
-    start: Array
-    cold: bool  # nothing is known yet: no parent and no `init`
-    head: int
-    dense: int  # the constant and the numbers
-    small: bool  # the shards are float64, and a pass costs next to nothing
-    scattered: bool  # each shard is a fair sample, so a few will do where their answers are large
-    entries: float  # inputs that a row has, on average
-    means: Array  # by input, though for numbers not in these coordinates
-    mean_squares: Array
-    constant: Constant
-    target_mean: float
-    target_spread: float
-
-    @cached_property
-    def has_l1(self) -> bool:
-        return bool(self.l1.any())
-
-    @cached_property
-    def has_tail(self) -> bool:
-        return bool(self.free[self.head * self.form.outputs :].any())
-
-    def constant_model(self) -> Array:
-        """The parameters of a linear model that predict the best constant, as far as the frozen ones allow."""
-        parameters, outputs = np.where(self.free, 0.0, self.start), self.form.outputs
-        parameters[:outputs] = np.where(self.free[:outputs], self.constant.margins, parameters[:outputs])
-        return parameters
-
-    def penalty(self, parameters: Array) -> tuple[float, Array]:
-        """Its value, and the gradient of its smooth part."""
-        away = parameters - self.anchor
-        gradient = self.l2 * away
-        shrinkage = float(self.l1 @ np.abs(parameters)) if self.has_l1 else 0.0
-        return float(gradient @ away) / 2 + shrinkage + self.least_penalty, gradient
-
-    def magnitude(self, value: float) -> float:
-        """What a gap is measured against: the objective, with a floor for an exact fit."""
-        size = abs(self.target_mean) if self.form.loss.link == "identity" else 1.0
-        if self.form.loss.kinked:  # these grow with the error, and not with its square
-            return max(value, self.scale * max(1e-6 * self.constant.loss, 1e-8 * size, 1e-140))
-        floor = (1e-7 if self.form.loss.link == "log" else 1e-12) * self.constant.loss  # a deviance cancels
-        return max(value, self.scale * max(floor, (1e-12 * size) ** 2, 1e-280))
-
-
 class Evaluation(Record):
+    """The objective and its derivatives at some parameters."""
+
     parameters: Array
     value: float
     gradient_norm: float
-    estimated: bool = False  # from a batch
-    smoothed: float = 0.0  # the value with its kinks rounded off; the derivatives are this one's
+    estimated: bool = False  # from a batch, not from all rows
+    smoothed: float = 0.0  # the value with its kinks rounded off, which the derivatives belong to
     gradient: Array = np.empty(0)  # without l1; 0 for frozen parameters
-    diagonal: Array = np.empty(0)  # of the loss's curvature, if asked for
-    curvature: float = 0.0  # the mean over rows
-    effective_share: float = 1.0  # of the rows: 1 where all are equally curved, little where a few hold it all
+    diagonal: Array = np.empty(0)  # of the loss's Hessian; empty unless it was asked for
+    curvature: float = 0.0  # the loss's second derivative, as a mean over the rows
+    effective_share: float = 1.0  # 1 where all rows are equally curved; small where a few hold all the curvature
     separates: bool = False  # every row is given its own class
 
 
-class Objective:
-    def __init__(self, problem: Problem, shards: Shards, fold: Fold | None = None) -> None:
-        self.problem, self.shards, self.fold = problem, shards, fold
-        self.form = problem.form  # `auto` changes its smoothing
-        self.passes = 0.0
+class Risk(NamedTuple):
+    """The empirical risk: `scale` times the mean loss of the shards' rows. It is the objective without its penalty."""
 
-    def ask(self, question: Question, first: int | None = None) -> Sums:
-        return self.shards.ask(question.replace(fold=self.fold) if self.fold else question, first)
+    shards: Shards
+    design: Design
+    loss: Loss
+    scale: float
+
+
+@dataclass
+class _PassCount:
+    passes: float = 0.0
+
+
+class Objective:
+    def __init__(self, problem: Problem, shards: Shards) -> None:
+        self.problem, self.shards = problem, shards
+        self.design, self.topology, self.loss = problem.design, problem.design.topology, problem.loss
+        self._count = _PassCount()
+
+    @property
+    def risk(self) -> Risk:
+        return Risk(self.shards, self.design, self.loss, self.problem.scale)
+
+    @property
+    def passes(self) -> float:
+        """The passes over the rows that this objective and its smoothed variants have made."""
+        return self._count.passes
+
+    def smoothed(self, width: float) -> "Objective":
+        """Return this objective with the loss's kinks rounded off over `width`."""
+        if width == self.loss.smoothing:
+            return self
+        variant = copy.copy(self)
+        variant.loss = self.loss.replace(smoothing=width)
+        return variant
 
     @np.errstate(over="ignore", invalid="ignore")
     def evaluate(
         self, parameters: Array, start: float = 0.0, stop: float = 1.0, *, with_diagonal: bool = False
     ) -> Evaluation:
-        """Over all rows, or over the batch between two shares of them."""
+        """Evaluate on all rows, or on the batch between two shares of them."""
         problem, is_whole = self.problem, stop - start == 1
-        sums = self.ask(
-            Gradient(form=self.form, parameters=parameters, start=start, stop=stop, with_diagonal=with_diagonal)
+        sums = self.shards.ask(
+            Gradient(
+                topology=self.topology,
+                loss=self.loss,
+                parameters=parameters,
+                start=start,
+                stop=stop,
+                with_diagonal=with_diagonal,
+            )
         )
-        self.passes += stop - start
+        self._count.passes += stop - start
         loss, smoothed, curvature, curvature_squared, mistakes, rows = sums["totals"].tolist()
         per_row = problem.scale / max(rows, 1)
-        penalty, gradient = problem.penalty(parameters)
+        penalty, gradient = problem.penalty.evaluate(parameters)
         gradient += per_row * sums["gradient"]
-        gradient *= problem.free
+        gradient *= problem.penalty.free
         norm = math.sqrt(gradient @ gradient)
-        blown_up = 0 if math.isfinite(loss + smoothed + penalty + norm) else math.inf
+        is_finite = math.isfinite(loss + smoothed + penalty + norm)
+        is_curved = 0 < curvature_squared < math.inf
         return Evaluation(
             parameters=parameters,
-            value=blown_up or per_row * loss + penalty,
-            smoothed=blown_up or per_row * smoothed + penalty,
+            value=per_row * loss + penalty if is_finite else math.inf,
+            smoothed=per_row * smoothed + penalty if is_finite else math.inf,
             gradient=gradient,
             gradient_norm=norm,
             diagonal=per_row * sums["diagonal"],
             curvature=per_row * curvature,
-            effective_share=curvature / rows * curvature / curvature_squared
-            if 0 < curvature_squared < math.inf
-            else 1.0,
-            separates=self.form.loss.classifies and not self.form.hidden and mistakes == 0 and is_whole,
+            effective_share=curvature / rows * curvature / curvature_squared if is_curved else 1.0,
+            separates=mistakes == 0 and is_whole and self.loss.family.classifies and self.topology.is_linear,
             estimated=not is_whole,
         )
 
 
-def mean_loss(
-    shards: Shards, form: Form, parameters: Array, fold: Fold | None = None, first: int | None = None
-) -> float:
-    """With `first`, on a sample of those shards."""
-    sums = shards.ask(
-        Score(form=form, parameters=parameters, fold=fold, loss_only=True, most_rows=first and 2**15), first
+_SAMPLE_ROWS = 2**15  # of each shard; enough to compare two learning rates
+
+
+def mean_loss(shards: Shards, topology: Topology, loss: Loss, parameters: Array, first: int | None = None) -> float:
+    """Return the weighted mean loss of all rows or, with `first`, of a sample from the first few shards."""
+    question = Score(
+        topology=topology, loss=loss, parameters=parameters, loss_only=True, max_rows=first and _SAMPLE_ROWS
     )
-    loss = float(sums["loss"]) / max(float(sums["weight"]), 1e-300)
-    return loss if math.isfinite(loss) else math.inf
+    sums = shards.ask(question, first)
+    mean = float(sums["loss"]) / max(float(sums["weight"]), 1e-300)
+    return mean if math.isfinite(mean) else math.inf

@@ -1,21 +1,25 @@
-"""What a round asks of each shard: a pure function of the question and the shard, giving sums.
+"""The questions that a round can ask of each shard. An answer is a pure function of the question and the shard.
 
-Questions are plain records, so they can be sent to any worker. Answers are added up; those that
-are to be stacked instead are named by their shard.
+Questions are plain records, so they can be sent to any worker. Answers are added up. Those that must be
+stacked instead are named by their shard's number.
 """
 
+from collections.abc import Iterator
 from typing import Annotated, Literal, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import Field
 
-from thalweg.shared.learn.form import Form
+from thalweg.shared.learn.expressions import apply_to
 from thalweg.shared.learn.kernels import linear
+from thalweg.shared.learn.kernels.calls import gradient_kernel, loss_by_row, margins_of, topology_argument
 from thalweg.shared.learn.kernels.compiling import Formulas, compiled
-from thalweg.shared.learn.losses import BLOCK_LOSS, BLOCKS
+from thalweg.shared.learn.kernels.losses import BLOCK_LOSS, COMPILED_LOSSES
+from thalweg.shared.learn.loss import Loss
 from thalweg.shared.learn.metrics import score_sums
 from thalweg.shared.learn.shard import TILE, Shard
 from thalweg.shared.learn.solvers.rules import UPDATES
+from thalweg.shared.learn.topology import Topology
 from thalweg.shared.records import Array, Record
 
 Sums = dict[str, Array]
@@ -24,13 +28,14 @@ _MARGINS_AT_ONCE = 2**16
 
 
 class Fold(Record):
-    """The rows between two shares of each shard's length, or all the others."""
+    """The rows between two shares of each shard's length or, unless `inside`, all the others."""
 
     start: float
     stop: float
     inside: bool
 
     def of(self, shard: Shard) -> Shard:
+        """Return the shard with a weight of 0 for the rows that are left out."""
         share = self.stop - self.start if self.inside else 1 - self.stop + self.start
         weight = np.full(shard.rows, (not self.inside) / share)
         weight[int(self.start * shard.rows) : int(self.stop * shard.rows)] = self.inside / share
@@ -38,48 +43,68 @@ class Fold(Record):
 
 
 class _Question(Record):
-    form: Form
+    topology: Topology
     parameters: Array
     fold: Fold | None = None
 
-    @np.errstate(all="ignore")  # the optimizers look for a blow-up themselves
+    @np.errstate(all="ignore")  # the solvers look for overflow themselves
     def answer(self, shard: Shard, index: int) -> Sums:
-        shard = shard.bare() if self.form.inputs == 1 else shard
+        shard = shard.without_inputs() if self.topology.inputs == 1 else shard
         return self._answer(self.fold.of(shard) if self.fold else shard, index)
 
     def _answer(self, shard: Shard, index: int) -> Sums:
         raise NotImplementedError
+
+    def _margins(self, shard: Shard, start: int, stop: int) -> Array:
+        return margins_of(self.topology, shard, self.parameters, start, stop)
+
+    def _blocks(self, shard: Shard, max_rows: int | None = None) -> Iterator[tuple[Array, Array, Array]]:
+        """Yield the margins, targets and weights of runs of rows that fit in cache."""
+        topology, targets = self.topology, shard.target[:max_rows]
+        step = TILE * max(_MARGINS_AT_ONCE // topology.outputs // TILE, topology.size // 2**10, 1)
+        for start in range(0, len(targets) or 1, step):
+            target = targets[start : start + step]
+            weight = shard.weight[start : start + len(target)] if len(shard.weight) else np.ones(len(target))
+            yield self._margins(shard, start, start + len(target)), target, weight
 
 
 class Gradient(_Question):
     """The loss and its derivatives, over the rows between two shares of the shard's length."""
 
     kind: Literal["gradient"] = "gradient"
+    loss: Loss
     start: float = 0.0
     stop: float = 1.0
     with_diagonal: bool = False
 
     def _answer(self, shard: Shard, index: int) -> Sums:
-        form, start, stop = self.form, int(self.start * shard.rows), int(self.stop * shard.rows)
-        sums = np.zeros(form.size), np.zeros(form.size * self.with_diagonal), np.zeros(len(linear.TOTALS))
-        loss = BLOCKS[form.loss_name], form.shape, form.smoothing
-        form.accumulate(shard.inputs, *shard.response, *loss, form.build, 0, start, stop, self.parameters, *sums)
+        topology, start, stop = self.topology, int(self.start * shard.rows), int(self.stop * shard.rows)
+        size, loss = topology.size, (COMPILED_LOSSES[self.loss.name], self.loss.shape, self.loss.smoothing)
+        sums = np.zeros(size), np.zeros(size * self.with_diagonal), np.zeros(len(linear.TOTALS))
+        gradient_kernel(topology)(
+            shard.inputs, *shard.response, *loss, topology_argument(topology), 0, start, stop, self.parameters, *sums
+        )
         return {"gradient": sums[0], "diagonal": sums[1], "totals": np.append(sums[2], stop - start)}
 
 
+# Each row's weight in a curvature matrix: its observed second derivative, the expected one (Fisher's), or 1.
+Measure = Literal["observed", "expected", "flat"]
+
+
 class _CurvatureQuestion(_Question):
+    loss: Loss
     head: int
-    measure: Literal["loss", "expected", "flat"] = "loss"  # "expected": Fisher's; "flat": 1 for every row
+    measure: Measure = "observed"
 
     def _curvatures(self, shard: Shard, rows: int, pairs: list[tuple[int, int]]) -> list[Array]:
-        """For each pair of outputs, each row's second derivative, without its sign. Output -1 is their mean."""
-        form, weight = self.form, shard.weight[:rows] if len(shard.weight) else 1.0
+        """For each pair of outputs, return each row's second derivative without its sign. Output -1 is their mean."""
+        family, weight = self.loss.family, shard.weight[:rows] if len(shard.weight) else 1.0
         if self.measure == "flat":
             return [weight * np.ones(rows)]
-        margin, target = form.margins(shard, self.parameters, 0, rows), shard.target[:rows]
-        if self.measure == "expected" and form.loss.link == "log":
-            target = np.exp(margin[0])
-        _, slope, curve = form.derivatives(margin, target, form.smoothing)
+        margin, target = self._margins(shard, 0, rows), shard.target[:rows]
+        if self.measure == "expected" and not family.classifies:  # a classifier's does not depend on the target
+            target = apply_to(family.link.inverse, margin[0])
+        _, slope, curve = loss_by_row(self.loss, margin, target)
 
         def probability(k: int) -> Array:
             return np.asarray(np.maximum(slope[k] + (target == k), 0))
@@ -94,16 +119,16 @@ class Curvature(_CurvatureQuestion):
     """X' diag(curvature) X over the shard's first rows: in full for the head, and across to the tail."""
 
     kind: Literal["curvature"] = "curvature"
-    stop: float
-    linked: int
+    stop: float  # the share of the rows to use
+    linked: int  # how many of the head's inputs are crossed with the tail
     pairs: list[tuple[int, int]]
     thinned: bool
-    rough: bool  # float32 will do
+    rough: bool  # float32 is precise enough
 
     def _answer(self, shard: Shard, index: int) -> Sums:
         rows, dense = int(self.stop * shard.rows), 1 + shard.numbers.shape[1]
         heads = np.zeros((len(self.pairs), self.head, self.head))
-        crosses = np.zeros((len(self.pairs), self.form.inputs - self.head if self.linked else 0, self.linked))
+        crosses = np.zeros((len(self.pairs), self.topology.inputs - self.head if self.linked else 0, self.linked))
         for curvature, head, cross in zip(self._curvatures(shard, rows, self.pairs), heads, crosses, strict=True):
             curvature = _thinned(curvature) if self.thinned and rows else curvature
             if self.head > dense or len(cross):
@@ -117,7 +142,7 @@ class Curvature(_CurvatureQuestion):
 
 
 class Root(_CurvatureQuestion):
-    """A matrix R with R'R = the head's curvature, by QR, which loses half as many digits."""
+    """A matrix R such that R'R is the head's curvature. It comes from QR, which loses half as many digits."""
 
     kind: Literal["root"] = "root"
 
@@ -131,28 +156,29 @@ class LocalSteps(_Question):
     """Minibatch updates on this shard alone. The answer is how far they move the state, weighted by its rows."""
 
     kind: Literal["local_steps"] = "local_steps"
+    loss: Loss
     moments: Array
     rule: str
     constants: Array
-    terms: Array  # see linear.update
+    penalty: Array  # laid out as kernels.linear.update takes it
     scale: float
     batch_size: int
-    order: tuple[int, int]  # the seed and the epoch
+    order: tuple[int, int]  # the seed and the epoch, which set the order of the batches
     first_batch: int
-    done: int  # updates before these
+    done: int  # the updates before these
     rates: Array  # one for each update
 
     def _answer(self, shard: Shard, index: int) -> Sums:
-        form, random = self.form, np.random.default_rng([*self.order, index])
+        topology, random = self.topology, np.random.default_rng([*self.order, index])
         starts = random.permutation(np.arange(0, shard.rows, self.batch_size))[self.first_batch :][: len(self.rates)]
         stops = np.minimum(starts + self.batch_size, shard.rows)
         batches = np.column_stack([starts, stops, np.full(len(starts), random.integers(1, 2**62))])
         before = np.vstack([self.parameters, self.moments])
         state, seen = before.copy(), np.array([0, 0, (stops - starts).sum()], float)
         linear.descend(
-            shard.inputs, *shard.response, BLOCKS[form.loss_name], form.shape, form.build,
-            compiled(form.accumulate, shard.numbers.dtype), batches, UPDATES[self.rule], state, self.scale,
-            self.terms, self.done, self.rates, self.constants, seen,
+            shard.inputs, *shard.response, COMPILED_LOSSES[self.loss.name], self.loss.shape,
+            topology_argument(topology), compiled(gradient_kernel(topology), shard.numbers.dtype), batches,
+            UPDATES[self.rule], state, self.scale, self.penalty, self.done, self.rates, self.constants, seen,
         )  # fmt: skip
         state -= before
         state *= shard.rows
@@ -160,22 +186,37 @@ class LocalSteps(_Question):
 
 
 class Score(_Question):
+    """The sums that metrics are made of."""
+
     kind: Literal["score"] = "score"
+    loss: Loss
     loss_only: bool = False
-    most_rows: int | None = None
+    max_rows: int | None = None
 
     def _answer(self, shard: Shard, index: int) -> Sums:
-        form, sums = self.form, Sums()
-        step = TILE * max(_MARGINS_AT_ONCE // form.outputs // TILE, form.size // 2**10, 1)
-        targets = shard.target[: self.most_rows]
-        for start in range(0, len(targets) or 1, step):
-            target = targets[start : start + step]
-            weight = shard.weight[start : start + len(target)] if len(shard.weight) else np.ones(len(target))
-            margin = form.margins(shard, self.parameters, start, start + len(target))
-            value = form.derivatives(margin, target, 0.0)[0]
+        sums = Sums()
+        for margin, target, weight in self._blocks(shard, self.max_rows):
+            value = loss_by_row(self.loss, margin, target)[0]
             add(sums, {"loss": np.array(weight @ value), "weight": np.array(weight.sum())})
-            add(sums, {} if self.loss_only else score_sums(form, margin, target, weight))
+            add(sums, {} if self.loss_only else score_sums(self.loss, margin, target, weight))
         return sums
+
+
+class LossByShape(_Question):
+    """The rows' summed loss, for each of several values of the loss's own parameter."""
+
+    kind: Literal["loss_by_shape"] = "loss_by_shape"
+    loss: Loss
+    shapes: Array
+
+    def _answer(self, shard: Shard, index: int) -> Sums:
+        variants, losses = (
+            [self.loss.replace(shape=shape) for shape in self.shapes.tolist()],
+            np.zeros(len(self.shapes)),
+        )
+        for margin, target, weight in self._blocks(shard):
+            losses += [weight @ loss_by_row(variant, margin, target)[0] for variant in variants]
+        return {"losses": losses}
 
 
 _OF_MARGINS = Formulas(BLOCK_LOSS)
@@ -192,37 +233,40 @@ def half_square(
 
 
 class Project(_Question):
-    """X P for each row, with its target; or, `and_back`, X' X P."""
+    """For the parameters P: each row's target and X P or, with `and_back`, the product X' X P."""
 
     kind: Literal["project"] = "project"
     and_back: bool
 
     def _answer(self, shard: Shard, index: int) -> Sums:
-        form, none = self.form, np.empty(0)
+        topology, none = self.topology, np.empty(0)
         if not self.and_back:
-            return {f"{index:06d}": np.vstack([shard.target, form.margins(shard, self.parameters, 0, shard.rows)]).T}
-        sums = np.zeros(form.size), none, np.zeros(len(linear.TOTALS))
+            return {f"{index:06d}": np.vstack([shard.target, self._margins(shard, 0, shard.rows)]).T}
+        sums = np.zeros(topology.size), none, np.zeros(len(linear.TOTALS))
         loss = _OF_MARGINS["half_square"], 0.0, 0.0
         rows = shard.inputs, np.zeros(shard.rows), none, none
-        form.accumulate(*rows, *loss, form.build, 0, 0, shard.rows, self.parameters, *sums)
-        return {"product": sums[0].reshape(form.shapes[0])}
+        gradient_kernel(topology)(*rows, *loss, topology_argument(topology), 0, 0, shard.rows, self.parameters, *sums)
+        return {"product": sums[0].reshape(topology.shapes[0])}
 
 
-Question = Annotated[Gradient | Curvature | Root | LocalSteps | Score | Project, Field(discriminator="kind")]
+Question = Annotated[
+    Gradient | Curvature | Root | LocalSteps | Score | LossByShape | Project, Field(discriminator="kind")
+]
 
 
 class Shards(Protocol):
     """A job's rows, wherever they are."""
 
     @property
-    def rows(self) -> list[int]: ...
+    def rows(self) -> list[int]:
+        """The number of rows in each shard."""
 
     def ask(self, question: Question, first: int | None = None) -> Sums:
-        """The sum of the answers of all shards, or of the `first` few, always in the same order."""
+        """Return the sum of the answers of all shards, or of the `first` few, always added in the same order."""
 
 
 class OneShard(NamedTuple):
-    """Rows that are at hand."""
+    """Rows that are in this process's memory."""
 
     shard: Shard
 
@@ -234,8 +278,22 @@ class OneShard(NamedTuple):
         return question.answer(self.shard, 0)
 
 
+class FoldShards(NamedTuple):
+    """One side of a cross-validation fold."""
+
+    shards: Shards
+    fold: Fold
+
+    @property
+    def rows(self) -> list[int]:
+        return self.shards.rows
+
+    def ask(self, question: Question, first: int | None = None) -> Sums:
+        return self.shards.ask(question.replace(fold=self.fold), first)
+
+
 def add(left: Sums, right: Sums) -> Sums:
-    """Uses `left` up."""
+    """Add `right` to `left` in place, and return it."""
     with np.errstate(over="ignore", invalid="ignore"):
         for name, value in right.items():
             left[name] = np.add(left[name], value, out=left[name]) if name in left else value
@@ -243,16 +301,17 @@ def add(left: Sums, right: Sums) -> Sums:
 
 
 def stacked(sums: Sums) -> Array:
+    """Join answers that are named by their shard, in the shards' order."""
     return np.concatenate([sums[name] for name in sorted(sums)])
 
 
 def triangle_of(matrix: Array) -> Array:
-    """R of the QR decomposition."""
+    """Return R of the QR decomposition."""
     return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
 def _thinned(curvature: Array) -> Array:
-    """Of rows that are less curved than the mean, keep a share in proportion, each standing for the rest."""
+    """Sample the rows that are less curved than the mean. Those that are kept stand for those that are dropped."""
     mean = curvature.mean() + 1e-300
     tickets = np.floor(np.cumsum(np.minimum(curvature / mean, 1)))
     return np.asarray(np.maximum(curvature, mean) * (np.diff(tickets, prepend=0) > 0))

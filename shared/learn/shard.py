@@ -24,7 +24,7 @@ class Shard(NamedTuple):
 
     @classmethod
     def of_targets(cls, target: Array, weight: Array) -> "Shard":
-        """With no input but the constant."""
+        """Return rows that have no input but the constant."""
         tiles, none = (-(-len(target) // TILE), 0, TILE), np.empty(0)
         sparse = np.empty(0, np.int64), np.empty(0, np.uint32), none
         return cls(np.empty(tiles), np.empty(tiles, np.uint32), *sparse, target, weight, none)
@@ -41,6 +41,6 @@ class Shard(NamedTuple):
     def response(self) -> tuple[Array, Array, Array]:
         return self[5:]
 
-    def bare(self) -> "Shard":
-        """With no input but the constant."""
+    def without_inputs(self) -> "Shard":
+        """Return these rows with no input but the constant."""
         return self._replace(numbers=self.numbers[:, :0], codes=self.codes[:, :0], pointers=self.pointers[:0])

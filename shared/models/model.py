@@ -1,61 +1,43 @@
-"""A fitted model as it is stored."""
+"""A fitted model."""
 
-import threading
 from functools import cached_property
-from typing import Any
-
-import numpy as np
-import scipy  # which imports its parts on first use
-from cachetools import LRUCache, cached
+from typing import Any, Literal
 
 from thalweg.shared.features.encoding import Encoding
-from thalweg.shared.records import Array, Record, pack, unpack
+from thalweg.shared.learn.architecture import Architecture, Map
+from thalweg.shared.learn.architectures import ARCHITECTURES
+from thalweg.shared.learn.expressions import Add, Expression, Stack
+from thalweg.shared.learn.links import IDENTITY, Link
+from thalweg.shared.learn.loss import Loss
+from thalweg.shared.learn.topology import Topology
+from thalweg.shared.records import Array, Record
 from thalweg.shared.spec.base import Label
 from thalweg.shared.spec.job import JobSpec
-from thalweg.shared.spec.losses import LOSSES
-from thalweg.shared.spec.model import Layer, Parameters
 from thalweg.shared.spec.optimizer import Optimizer
-from thalweg.shared.store.blobs.base import Blobs
-from thalweg.shared.store.db import models
-from thalweg.shared.store.store import Store
-from thalweg.shared.tables.cells import label_of
-
-_CACHED_BYTES = 256 * 2**20
 
 
 class Uncertainty(Record):
-    std_errors: Array  # like the first layer; 0 where a coefficient was not estimated
+    std_errors: Array  # shaped like the first layer; 0 where a coefficient was not estimated
     degrees_of_freedom: int | None  # None where the dispersion is known
 
 
-class Map(Record):
-    """t-SNE's rows: on the axes of the first layer, and where they came to lie."""
-
-    points: Array
-    positions: Array
-
-
 class FittedModel(Record):
+    version: Literal[2] = 2  # of this record; upgrades.py converts earlier ones
     encoding: Encoding
-    layers: list[Array]  # each [1 + input, output], with its bias first; the first in the data's units
+    layers: list[Array]  # each [1 + input, output], with its bias first; the first is in the data's units
     shown: Array  # by input: false for reference levels, and for the intercept of a model without one
     reference: dict[str, str] = {}
-    loss: str
-    shape: float = 0.0
+    loss: Loss | None  # None for a model with no target
     classes: list[Label] | None = None
     rows: int
     written: str  # the job as its user wrote it, in JSON, for children to inherit
     uncertainty: Uncertainty | None = None
     map: Map | None = None
-    refit: Optimizer | None = None  # for a child of a network that `auto` fitted
-    secants: Array | None = None  # [pair, (move, change in gradient), input]: spares a child the search for them
-
-    def save(self, blobs: Blobs, folder: str) -> None:
-        with blobs.writing(f"{folder}/model") as file:
-            file.write(pack(self))
+    refit: Optimizer | None = None  # this and `secants` are the solver's `WarmState`
+    secants: Array | None = None
 
     def fields(self) -> dict[str, Any]:
-        """As the model's row holds them."""
+        """Return the values that the model's database row holds."""
         return {"classes": self.classes, "columns": list(self.encoding.reads), "rows": self.rows}
 
     @cached_property
@@ -63,53 +45,30 @@ class FittedModel(Record):
         return JobSpec.model_validate_json(self.written)
 
     @property
-    def link(self) -> str:
-        return LOSSES[self.loss].link
+    def architecture(self) -> Architecture:
+        return ARCHITECTURES[self.written_spec.model.type]
 
-    def p_values(self) -> Array:
-        assert self.uncertainty is not None
-        with np.errstate(divide="ignore", invalid="ignore"):
-            size = np.nan_to_num(np.abs(self.layers[0]) / self.uncertainty.std_errors)
-        freedom = self.uncertainty.degrees_of_freedom
-        return np.asarray(2 * (scipy.special.ndtr(-size) if freedom is None else scipy.special.stdtr(freedom, -size)))
+    @property
+    def topology(self) -> Topology:
+        return self.architecture.topology(self.written_spec.model, self.encoding.inputs, self.layers[-1].shape[1])
 
-    def listed_inputs(self) -> Array:
-        """Those that are shown, in the table's order."""
-        spans = [self.encoding.spans[feature.name] for feature in self.encoding.features]
-        places = np.concatenate([[0], *(np.arange(span.start, span.stop) for span in spans)])
-        return np.asarray(places[self.shown[places]])
+    @property
+    def has_coefficients(self) -> bool:
+        return self.written_spec.model.traits.is_linear
 
-    def by_name(self, matrix: Array, among: Array | None = None) -> Any:
-        """Values of a linear model's coefficients by name; for softmax, one such map for each class."""
-        listed, names = self.listed_inputs(), self.encoding.names
-        maps = []
-        for output, column in enumerate(matrix.T):
-            places = listed if among is None else listed[among[listed, output]]
-            maps.append(dict(zip([names[place] for place in places.tolist()], column[places].tolist(), strict=True)))
-        return dict(zip(map(label_of, self.classes or []), maps, strict=True)) if len(maps) > 1 else maps[0]
+    @property
+    def link(self) -> Link:
+        return self.loss.family.link if self.loss else IDENTITY
 
-    def parameters(self) -> Parameters:
-        positive = self.classes[1] if self.classes and self.link != "softmax" else None
-        if len(self.layers) > 1 or self.map:
-            layers = [Layer(bias=layer[0].tolist(), weights=layer[1:].tolist()) for layer in self.layers]
-            return Parameters(inputs=self.encoding.names[1:], layers=layers, positive=positive)
-        spreads = self.encoding.spreads[:, None]
-        found = {
-            "coefficients": self.by_name(self.layers[0]),
-            "scales": self.by_name(spreads, np.arange(len(spreads))[:, None] > 0),
-        }
-        if self.uncertainty:
-            estimated = self.uncertainty.std_errors > 0
-            found["std_errors"] = self.by_name(self.uncertainty.std_errors, estimated)
-            found["p_values"] = self.by_name(self.p_values(), estimated)
-        return Parameters(positive=positive, **found)
+    @property
+    def is_multiclass(self) -> bool:
+        """Whether it has one output for each class."""
+        return self.loss is not None and self.loss.family.target == "classes"
 
-
-def load_model(store: Store, id: str) -> FittedModel:
-    return _read(store.blobs, models.folder_of(store, id))[0]
-
-
-@cached(LRUCache(_CACHED_BYTES, lambda found: 2**15 + 4 * found[1]), lock=threading.Lock())
-def _read(blobs: Blobs, folder: str) -> tuple[FittedModel, int]:
-    packed = blobs.path(f"{folder}/model").read_bytes()
-    return FittedModel.model_validate(unpack(packed)), len(packed)
+    @cached_property
+    def margin(self) -> Expression:
+        """The model as a function of a row, before its link. Predictions and exports all follow from this."""
+        first, *later = self.layers
+        margin = self.architecture.output(self.encoding.first_layer(first), later, self.written_spec.model, self.map)
+        response = self.encoding.response
+        return Add((margin, Stack((response.total_offset,)))) if response.has_offset else margin

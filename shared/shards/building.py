@@ -10,10 +10,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from thalweg.shared.features import kernels
-from thalweg.shared.features.kernels import as_words
 from thalweg.shared.learn.shard import TILE
 from thalweg.shared.records import Array, Record
+from thalweg.shared.shards import kernels
+from thalweg.shared.shards.kernels import as_words
 from thalweg.shared.shards.layout import Blocks, Layout
 from thalweg.shared.shards.rows import Rows
 from thalweg.shared.store.blobs.base import Blobs
@@ -32,7 +32,7 @@ class _Stage(Record):
 
 
 class ScatterParts(_Stage):
-    """Encode a part and write its rows grouped by shard. Gives where each shard's rows and entries begin."""
+    """Encode a part and write its rows grouped by shard. Return where each shard's rows and entries begin."""
 
     kind: Literal["scatter"] = "scatter"
     rows: Rows
@@ -55,7 +55,7 @@ class ScatterParts(_Stage):
 
 
 class _WriteShards(_Stage):
-    """Shuffle a shard's pieces and write them as tiles. Gives its rows and entries."""
+    """Shuffle a shard's pieces and write them as tiles. Return its rows and entries."""
 
     folder: str
 
@@ -92,7 +92,7 @@ class _WriteShards(_Stage):
 
 
 class GatherShards(_WriteShards):
-    """From the piece that each part has for the shard."""
+    """Build each shard from the piece that each part has for it."""
 
     kind: Literal["gather"] = "gather"
     pieces: str
@@ -116,7 +116,7 @@ class GatherShards(_WriteShards):
 
 
 class CutShards(_WriteShards):
-    """From stretches of the table that have equally many rows."""
+    """Build each shard from one stretch of the table. The stretches have equally many rows."""
 
     kind: Literal["cut"] = "cut"
     rows: Rows

@@ -1,14 +1,17 @@
-"""Surveys and shards of a dataset, reusing whatever an earlier job has made."""
+"""The statistics and shards of a dataset, reusing whatever an earlier job has made."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from thalweg.shared.features.collecting import CollectStatistics
 from thalweg.shared.features.encoding import Encoding
-from thalweg.shared.features.statistics import Survey, SurveyParts
-from thalweg.shared.features.term import Response, Split, Term
+from thalweg.shared.features.response import Response
+from thalweg.shared.features.statistics import Statistics
+from thalweg.shared.features.term import Term
 from thalweg.shared.records import Array, pack
 from thalweg.shared.shards.building import CutShards, GatherShards, ScatterParts
 from thalweg.shared.shards.layout import Layout, ShardSet, key_of
@@ -18,6 +21,7 @@ from thalweg.shared.shards.work import Runner
 from thalweg.shared.spec.dataset import Dataset
 from thalweg.shared.store.blobs.base import read_packed
 from thalweg.shared.store.db import datasets, derived
+from thalweg.shared.tables.splits import Split
 from thalweg.shared.tables.table import Table
 
 
@@ -29,16 +33,23 @@ class ShardCache:
     split: Split | None = None
 
     @classmethod
-    def of(cls, runner: Runner, id: str, split: Split | None = None) -> "ShardCache":
+    def of(cls, runner: Runner, id: str) -> "ShardCache":
         row = datasets.row(runner.store, id)
-        return cls(runner, Dataset.model_validate(row), row, split)
+        return cls(runner, Dataset.model_validate(row), row)
+
+    def side(self, split: Split | None) -> "ShardCache":
+        """Return the cache for one side of a split of the same dataset."""
+        return dataclasses.replace(self, split=split)
 
     @property
     def table(self) -> Table:
         return Table.model_validate(self.row)
 
     def reused(self, kind: str, key: str, make: Callable[[str], tuple[object, int]]) -> Any:
-        """What `make` gives (with the size of what it wrote in its folder), made once for all jobs."""
+        """Return the cached value of this key, or make it.
+
+        `make` gets a new folder, and returns the value and the size of whatever it wrote there.
+        """
         store, claim = self.runner.store, self.runner.claim
         if folder := derived.find(store, key):
             try:
@@ -53,17 +64,18 @@ class ShardCache:
             folder = derived.keep(store, claim, key, self.dataset.id, folder, size)
         return read_packed(store.blobs, f"{folder}/index")
 
-    def survey(self, response: Response, terms: list[Term]) -> Survey:
-        work = SurveyParts(table=self.table, response=response, split=self.split, terms=terms)
-        return Survey.model_validate(self.reused("survey", key_of(work), lambda _: (self.runner.total(work), 0)))
+    def statistics(self, response: Response, terms: list[Term]) -> Statistics:
+        work = CollectStatistics(table=self.table, response=response, split=self.split, terms=terms)
+        # Operators know these folders as `.survey.`, and leave them out of backups by that name.
+        return Statistics.model_validate(self.reused("survey", key_of(work), lambda _: (self.runner.total(work), 0)))
 
-    def shards(self, survey: Survey, encoding: Encoding, layout: Layout, weights: Array) -> StoredShards:
+    def shards(self, statistics: Statistics, encoding: Encoding, layout: Layout, weights: Array) -> StoredShards:
         runner, store = self.runner, self.runner.store
         rows = Rows(table=self.table, split=self.split, encoding=encoding, weights=weights)
 
         def write(folder: str) -> list[list[int]]:
             if not layout.scattered:
-                return runner.total(CutShards(layout=layout, folder=folder, rows=rows, kept=survey.kept))
+                return runner.total(CutShards(layout=layout, folder=folder, rows=rows, kept=statistics.kept))
             pieces = store.new_folder("pieces", runner.claim.id)
             try:
                 ends = np.array(runner.total(ScatterParts(layout=layout, pieces=pieces, rows=rows)))

@@ -8,15 +8,15 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from thalweg.shared.features.encoding import Encoding
+from thalweg.shared.learn.architectures import ARCHITECTURES
 from thalweg.shared.learn.shard import TILE, Shard
 from thalweg.shared.records import Array, Record, pack
-from thalweg.shared.spec.job import MOST_SHARDS, JobSpec
+from thalweg.shared.spec.job import MAX_SHARDS, JobSpec
 from thalweg.shared.store.blobs.base import Blobs
 
 Item = TypeVar("Item")
-_MOST_SMALL_CELLS = 2**22
-_MIB = 2**20
-_FORMAT = 2  # part of every key, so that a new layout finds none of the old shards
+_MAX_SMALL_CELLS = 2**22
+_FORMAT = 3  # part of every key, so that a new layout finds none of the old shards
 
 
 class Layout(Record):
@@ -31,32 +31,30 @@ class Layout(Record):
     seed: int
 
     @classmethod
-    def of(cls, encoding: Encoding, rows: int, entries: float, spec: JobSpec) -> "Layout":
-        """From the data and the settings alone, never from the workers. `entries`: sparse ones, in all."""
+    def of(cls, encoding: Encoding, rows: int, entries: float, spec: JobSpec, reweighted: bool) -> "Layout":
+        """Choose the layout from the data and the settings alone, so that the result never depends on the workers.
+
+        `entries` counts the sparse entries of all rows. `reweighted` says that classes have weights of their own.
+        """
+        architecture = ARCHITECTURES[spec.model.type]
         dense, coded, bags = encoding.dense, len(encoding.categories), encoding.bags
         cells = rows * (1 + dense + coded) + entries
-        # Enough to share out, but each large beside the vector that it sends back every round.
-        wanted = min(cells / 2**19, rows / 10_001, 32, max(cells / encoding.inputs / 16, 2))
-        is_network = spec.model.type == "mlp"
-        if is_network:  # averaging more of them makes less of each epoch
-            wanted = min(rows / 10_001, max(2, rows / 250_000), 32)
-        wanted = max(wanted, (4 * cells + 4 * entries) / ((128 if is_network else 48) * _MIB), 1)
-        all_ones = all(bag.term.kind == "text" for bag in bags)
-        shards = min(2 ** int(math.log2(wanted)), MOST_SHARDS) if spec.shards == "auto" else spec.shards
-        # `auto` needs no shard to be a fair sample, if it can afford a curvature matrix from every one.
-        is_auto = (spec.model.type, spec.optimizer.name) == ("linear", "auto")
-        asks_every_shard = is_auto and encoding.response.target.outputs * encoding.inputs**2 * shards <= cells / 8
-        # Stretches are cut by rows, which sparse entries would make uneven. A surface takes whole tiles of each.
+        to_keep_small = (4 * cells + 4 * entries) / architecture.shard_bytes
+        wanted = max(architecture.shards_wanted(rows, encoding.inputs, cells), to_keep_small, 1)
+        shards = min(2 ** int(math.log2(wanted)), MAX_SHARDS) if spec.shards == "auto" else spec.shards
+        # Shards may be plain stretches of the table if the solver can afford a curvature matrix from every one.
+        asks_every_shard = encoding.response.target.outputs * encoding.inputs**2 * shards <= cells / 8
+        # Stretches have equally many rows, so sparse entries would make them uneven. A surface needs whole tiles.
         may_be_cut = asks_every_shard and not bags and rows > 10_000 * shards
         return cls(
             shards=shards,
             dense=dense,
             coded=coded,
-            weighted=encoding.response.weight is not None or spec.model.class_weight is not None,
+            weighted=encoding.response.weight is not None or reweighted,
             offset=encoding.response.has_offset,
-            sparse="no" if not bags else "ones" if all_ones else "values",
-            small=cells <= _MOST_SMALL_CELLS and spec.model.type == "linear",
-            scattered=shards > 1 and not may_be_cut,
+            sparse="no" if not bags else "ones" if all(bag.term.value.is_binary for bag in bags) else "values",
+            small=cells <= _MAX_SMALL_CELLS and architecture.full_precision,
+            scattered=shards > 1 and (architecture.needs_fair_shards(spec) or not may_be_cut),
             seed=spec.seed,
         )
 
@@ -66,7 +64,7 @@ class Layout(Record):
 
     @property
     def blocks(self) -> "Blocks[Block]":
-        """What stored rows are made of, one after the other. Wider types come first, so that all are aligned."""
+        """The blocks that stored rows are made of, in order. Wider types come first, so that all are aligned."""
         is_sparse = int(self.sparse != "no")
         return Blocks(
             response=Block(np.float64, 1 + self.weighted + self.offset),
@@ -81,7 +79,7 @@ class Layout(Record):
         return sum(block.size(rows, entries) for block in self.blocks)
 
     def split(self, buffer: Any, rows: int, entries: int) -> "Blocks[Array]":
-        """As arrays [column, row or entry]."""
+        """Return each block of the buffer as an array [column, row or entry]."""
         arrays, start = [], 0
         for kind, columns, by_entry in self.blocks:
             length = entries if by_entry else rows
@@ -93,7 +91,7 @@ class Layout(Record):
 class Block(NamedTuple):
     kind: Any
     columns: int
-    by_entry: bool = False  # of the sparse inputs, and not by row
+    by_entry: bool = False  # it has a value for each sparse entry, not for each row
 
     def size(self, rows: Any, entries: Any) -> Any:
         return np.dtype(self.kind).itemsize * self.columns * (entries if self.by_entry else rows)
@@ -109,7 +107,7 @@ class Blocks(NamedTuple, Generic[Item]):
 
 
 def key_of(*shaping: object) -> str:
-    """A name for something derived, from all that shapes it."""
+    """Return the cache key of something that is derived from these values."""
     return hashlib.sha256(pack([_FORMAT, *shaping])).hexdigest()
 
 

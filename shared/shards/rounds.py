@@ -8,7 +8,7 @@ import numpy as np
 from cachetools import LRUCache, cached
 from pydantic import ConfigDict, Field, TypeAdapter
 
-from thalweg.shared.features.statistics import SurveyParts
+from thalweg.shared.features.collecting import CollectStatistics
 from thalweg.shared.learn import rounds
 from thalweg.shared.learn.neighbours import FindNeighbours
 from thalweg.shared.learn.shard import Shard
@@ -79,7 +79,7 @@ class AskArrays(_Ask):
 
 ANY_WORK: TypeAdapter[Work[Any]] = TypeAdapter(
     Annotated[
-        AskShards | AskArrays | SurveyParts | ScatterParts | GatherShards | CutShards, Field(discriminator="kind")
+        AskShards | AskArrays | CollectStatistics | ScatterParts | GatherShards | CutShards, Field(discriminator="kind")
     ],
     config=ConfigDict(defer_build=True),
 )
@@ -87,7 +87,7 @@ ANY_WORK: TypeAdapter[Work[Any]] = TypeAdapter(
 
 @dataclass(frozen=True)
 class StoredShards:
-    """The optimizers' view of a job's shards."""
+    """A job's stored shards, as the solvers see them."""
 
     runner: Runner
     shards: ShardSet
@@ -98,4 +98,4 @@ class StoredShards:
 
     def ask(self, question: rounds.Question, first: int | None = None) -> rounds.Sums:
         work = AskShards(shards=self.shards, question=question, units=first or len(self.rows))
-        return self.runner.total(work, like=f"{question.kind} {question.form.inputs} {self.shards.folder}")
+        return self.runner.total(work, like=f"{question.kind} {question.topology.inputs} {self.shards.folder}")

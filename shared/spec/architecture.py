@@ -1,6 +1,6 @@
 """A job's `model`: what is fitted, and to which objective."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -10,17 +10,27 @@ from thalweg.shared.spec.losses import LOSSES
 Strength = Annotated[float, Field(ge=0, le=1e12)]
 Activation = Literal["relu", "tanh", "softplus"]
 
-_SUPERVISED = ("linear", "mlp")
-_USED_BY = {
-    **dict.fromkeys(["l1", "penalize", "intercept"], ("linear",)),
-    **dict.fromkeys(["loss", "l2", "reduction", "class_weight"], _SUPERVISED),
-    **dict.fromkeys(["hidden", "activation", "dropout"], ("mlp",)),
-    "perplexity": ("tsne",),
+
+class ModelType(NamedTuple):
+    """What must be known of a kind of model to check a request for it."""
+
+    settings: tuple[str, ...]  # the fields of `model` that apply, besides those that apply to every kind
+    has_target: bool = True
+    is_linear: bool = False  # its objective is convex, and its parameters are coefficients with names
+
+
+_OBJECTIVE = ("loss", "l2", "reduction", "class_weight")
+
+# The registry of kinds of model. Each is defined by the file of the same name in learn/architectures.
+MODEL_TYPES = {
+    "linear": ModelType(("l1", "penalize", "intercept", *_OBJECTIVE), is_linear=True),
+    "mlp": ModelType((*_OBJECTIVE, "hidden", "activation", "dropout")),
+    "tsne": ModelType(("perplexity",), has_target=False),
 }
 
 
 class ModelSpec(Request):
-    type: Literal["linear", "mlp", "tsne"] = "linear"
+    type: Annotated[str, *one_of(MODEL_TYPES)] = "linear"
     loss: Annotated[str, *one_of(["auto", *LOSSES])] = "auto"
     delta: float | None = Field(None, gt=0, le=1e100, description="Huber: where the loss turns linear (1).")
     quantile: float | None = Field(None, gt=0, lt=1, description="Quantile loss: which one (0.5).")
@@ -37,20 +47,21 @@ class ModelSpec(Request):
     dropout: float = Field(0, ge=0, le=0.95)
     perplexity: float = Field(30, ge=1, le=300)
 
+    @property
+    def traits(self) -> ModelType:
+        return MODEL_TYPES[self.type]
+
     def check(self) -> None:
-        """Once it is whole: a warm start's may be only what differs from its parent's."""
+        """Raise if the fields disagree. A warm start's spec is checked only after it has inherited its parent's."""
         for field in self.misplaced():
             raise ValueError(f"`model.{field}` does not go with type {self.type!r} and loss {self.loss!r}")
         if self.penalize is not None and self.l2 == "auto" and not self.l1:
             raise ValueError("`model.penalize` needs a number as `l2` or `l1`")
 
     def misplaced(self) -> list[str]:
-        """Fields that are set, but mean nothing to this type or loss."""
-        unused = [field for field, types in _USED_BY.items() if self.type not in types]
-        unused += [loss.setting[0] for name, loss in LOSSES.items() if loss.setting and name != self.loss]
+        """Return the fields that are set, but mean nothing to this type or loss."""
+        unused = [
+            field for kind in MODEL_TYPES.values() for field in kind.settings if field not in self.traits.settings
+        ]
+        unused += [field for field in LOSSES.values() if field and field != LOSSES.get(self.loss)]
         return [field for field in unused if getattr(self, field) != type(self).model_fields[field].default]
-
-    def shape(self, loss: str) -> float:
-        """The value of the loss's own setting."""
-        field, default = LOSSES[loss].setting or ("", 0.0)
-        return float(getattr(self, field, None) or default)

@@ -9,7 +9,7 @@ from thalweg.shared.spec.architecture import ModelSpec, Strength
 from thalweg.shared.spec.base import InlineData, Label, Name, Request, Seed
 from thalweg.shared.spec.optimizer import Optimizer, Stop, Validation
 
-MOST_SHARDS = 1024
+MAX_SHARDS = 1024
 _OF_THE_TARGET = {"target", "positive", "weight", "offset", "exposure"}
 _OF_THE_FEATURES = {"features", "exclude", "categorical", "text", "reference", "interactions", "bins"}
 
@@ -45,7 +45,7 @@ class JobSpec(Request):
     init: dict[str, float] | Literal["random"] = Field({}, description="Starting values, by coefficient.")
     freeze: list[str] = Field([], description="Columns, coefficients or layers that do not move.")
     warm_start: WarmStart | None = None
-    shards: Annotated[int, Field(ge=1, le=MOST_SHARDS)] | Literal["auto"] = "auto"
+    shards: Annotated[int, Field(ge=1, le=MAX_SHARDS)] | Literal["auto"] = "auto"
     seed: Seed = 0
 
     @model_validator(mode="after")
@@ -56,12 +56,12 @@ class JobSpec(Request):
             raise ValueError("the edges in `bins` must rise")
         if self.model.l1 and self.optimizer.name not in ("auto", "gd", "sgd"):
             raise ValueError("`model.l1` needs the optimizer `auto`, `gd` or `sgd`")
-        if self.model.type == "mlp" and self.init and self.init != "random":
-            raise ValueError("a network takes no `init` by name; warm-start it instead")
-        if self.model.type == "tsne":
+        if not self.model.traits.has_target:
             for field in ("optimizer", "validation", "init", "freeze", *_OF_THE_TARGET - {"target"}):
                 if getattr(self, field) != type(self).model_fields[field].default:
-                    raise ValueError(f"t-SNE takes no `{field}`")
+                    raise ValueError(f"a model of type {self.model.type!r} takes no `{field}`")
+        if not self.model.traits.is_linear and self.init and self.init != "random":
+            raise ValueError("a network takes no `init` by name; warm-start it instead")
         return self
 
     @property
@@ -69,7 +69,7 @@ class JobSpec(Request):
         return [id for id in (self.dataset, self.validation.dataset if self.validation else None) if id]
 
     def inheriting(self, parent: "JobSpec", columns: set[str]) -> "JobSpec":
-        """This spec, with what it leaves out of target, column roles and model as the parent wrote it."""
+        """Return this spec with the parent's target, column roles and model wherever it sets none of its own."""
         mine = self.model_dump(exclude_unset=True)
         same_target = self.target in (None, parent.target)
         roles = _OF_THE_FEATURES - ({"exclude"} if self.features else set())
@@ -88,7 +88,7 @@ class JobSpec(Request):
 
 
 def _within(role: Any, columns: set[str]) -> Any:
-    """A parent may name columns that its child's table lacks."""
+    """Drop from a parent's setting the columns that its child's table lacks."""
     if isinstance(role, dict):
         return {name: value for name, value in role.items() if name in columns}
     return role and [item for item in role if columns.issuperset([item] if isinstance(item, str) else item)]
@@ -101,7 +101,7 @@ class JobRequest(JobSpec):
     def _needs_rows_and_a_target(self) -> Self:
         if (self.dataset is None) == (self.data is None):
             raise ValueError("give exactly one of `dataset` and `data`")
-        if self.target is None and self.warm_start is None and self.model.type != "tsne":
+        if self.target is None and self.warm_start is None and self.model.traits.has_target:
             raise ValueError("`target` is required: name the column to predict")
         return self
 

@@ -43,6 +43,17 @@ class Parameters(Reply):
     inputs: list[str] | None = Field(None, description="Of a network's first layer.")
     layers: list[Layer] | None = None
     positive: Label | None
+    loss_parameters: dict[str, float] = Field(
+        {}, description="Those of the loss that were estimated, such as the negative binomial's `dispersion`."
+    )
+
+
+class LossInfo(Reply):
+    description: str
+    target: str = Field(
+        description="What it takes: `any` number, `not negative`, `positive`, `two classes` or `classes`."
+    )
+    link: str = Field(description="How the margin relates to the prediction, such as `identity`, `log` or `logit`.")
 
 
 class PlainModel(Request):

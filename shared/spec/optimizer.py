@@ -8,7 +8,7 @@ from thalweg.shared.spec.base import Count, Name, Request, Seed, one_of
 
 DEFAULT_TOLERANCE = 1e-6
 
-# Each textbook rule's constants with their defaults, in the order in which learn/rules.py takes them.
+# Each textbook rule's constants with their defaults, in the order in which learn/solvers/rules.py takes them.
 RULES: dict[str, dict[str, float]] = {
     "gd": {},
     "sgd": {},

@@ -65,13 +65,13 @@ class SweepRequest(Request):
             raise ValueError(f"`{fixed[0]}` is the same for all trials")
         if self.metric == "loss" and _SHAPE_THE_LOSS & set(paths):
             raise ValueError("trials with different losses cannot be compared by loss; set `metric`")
-        if self.folds and (self.job.validation or self.job.model.type == "tsne"):
+        if self.folds and (self.job.validation or not self.job.model.traits.has_target):
             raise ValueError("`folds` goes with neither `validation` nor t-SNE")
         return self
 
     @property
     def size(self) -> int:
-        """In jobs."""
+        """The number of jobs."""
         return math.prod(map(len, self.grid.values())) * (self.trials if self.random else 1) * (self.folds or 1)
 
     def values(self) -> list[Values]:

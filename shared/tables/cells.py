@@ -13,10 +13,10 @@ from thalweg.shared.records import Array
 
 _MISSING = pa.array(sorted(MISSING_WORDS))
 _NO_LABEL = pa.nulls(1, pa.string())
-_MICROSECONDS_A_DAY = 86_400e6
+_MICROSECONDS_PER_DAY = 86_400e6
 _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 _ODD_TEXT = r"^$|^[^!-~]|[^!-~]$|\.0+$|^(?i:true|false)$"
-_PROBE = 64  # a cast that fails is slow, so a few cells go first
+_PROBE = 64  # a cast that fails is slow, so it is tried on this many cells first
 NO_UNIT = "[^$€£¥%]"
 
 
@@ -26,7 +26,7 @@ def without_missing_words(text: pa.Array) -> pa.Array:
 
 
 def parse_numbers(text: pa.Array, decimal: str = ".") -> pa.Array | None:
-    """The text as numbers, or None if a cell is neither a number nor missing."""
+    """Return the text as numbers, or None if a cell is neither a number nor missing."""
 
     def plain(cells: pa.Array) -> pa.Array:
         return cells.cast(pa.float64())
@@ -53,7 +53,7 @@ def parse_numbers(text: pa.Array, decimal: str = ".") -> pa.Array | None:
 
 
 def parse_times(text: pa.Array) -> pa.Array | None:
-    """ISO 8601 text as times (in UTC where it names a zone), or None if a cell is something else."""
+    """Return ISO 8601 text as times (in UTC where it names a zone), or None if a cell is something else."""
 
     def in_zone(zone: str | None) -> Callable[[pa.Array], pa.Array]:
         return lambda cells: as_times(without_missing_words(cells).cast(pa.timestamp("us", zone)))
@@ -76,15 +76,15 @@ def as_times(cells: pa.Array) -> pa.Array:
 
 
 def as_floats(cells: pa.Array) -> Array:
-    """Numbers or times (in days since 1970) as float64, with NaN for missing."""
+    """Return numbers or times (in days since 1970) as float64, with NaN for missing."""
     if pa.types.is_timestamp(cells.type):
-        return np.asarray(as_floats(cells.cast(pa.int64())) / _MICROSECONDS_A_DAY)
+        return np.asarray(as_floats(cells.cast(pa.int64())) / _MICROSECONDS_PER_DAY)
     numbers = cells if is_number(cells) else cells.cast(pa.float64(), safe=False)
     return np.asarray(numbers.to_numpy(zero_copy_only=False), np.float64)
 
 
 def label_of(value: object) -> str | None:
-    """The one spelling of a level: `1` for 1.0, `true` for True, and no spaces around it."""
+    """Return the standard spelling of a level: `1` for 1.0, `true` for True, and no spaces around it."""
     if value is None or value != value:
         return None
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
@@ -97,7 +97,7 @@ def label_of(value: object) -> str | None:
 
 
 def as_labels(cells: pa.Array) -> tuple[pa.Array, Array]:
-    """Labels, of which the last is null for missing, and each cell's place among them.
+    """Return labels, of which the last is null for missing, and each cell's place among them.
 
     Labels may repeat, and some may have no cell.
     """
@@ -115,7 +115,7 @@ def as_labels(cells: pa.Array) -> tuple[pa.Array, Array]:
         labels = pa.concat_arrays([labels.cast(pa.string()), _NO_LABEL])
     elif labels.type != pa.string() or len(labels) <= _PROBE:
         labels = _spelled(labels)
-    else:  # most text is spelled as it should be
+    else:  # most labels already have the standard spelling, so respell only the others
         odd = pc.match_substring_regex(labels, _ODD_TEXT).fill_null(False)
         respelled = _spelled(labels.filter(odd))[:-1]
         labels = pa.concat_arrays([pc.replace_with_mask(labels, odd, respelled), _NO_LABEL])
@@ -128,7 +128,7 @@ def _spelled(values: pa.Array) -> pa.Array:
 
 
 def coded(keys: pa.Array) -> tuple[pa.Array, Array]:
-    """Distinct keys, perhaps with others among them, and each key's place. Null is a key too."""
+    """Return the distinct keys, perhaps with others among them, and each key's place. Null is a key too."""
     if keys.type == pa.int64() and len(keys) and (most := keys.to_numpy().view(np.uint64).max()) < 4 * len(keys):
         return pa.array(np.arange(int(most) + 1)), keys.to_numpy().astype(np.int32)  # no need to hash sparse indices
     encoded = keys.dictionary_encode(null_encoding="encode")
@@ -136,7 +136,7 @@ def coded(keys: pa.Array) -> tuple[pa.Array, Array]:
 
 
 def sorted_labels(labels: set[str]) -> list[str]:
-    """By value if all are numbers, else alphabetically."""
+    """Sort by value if all are numbers, and otherwise alphabetically."""
     if all(re.fullmatch(r"-?\d+(\.\d+)?(e[+-]?\d+)?", label) for label in labels):
         return sorted(labels, key=lambda label: (float(label), label))
     return sorted(sorted(labels), key=str.casefold)

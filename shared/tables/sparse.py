@@ -29,7 +29,7 @@ def sparse_entries(column: pa.Array) -> Entries:
 
 
 def word_entries(column: pa.Array) -> Entries:
-    """1 for each word that a cell holds, in lower case."""
+    """Return a 1 for each word that a cell holds, in lower case."""
     # Split at spaces first, so that the slow work is done once for each distinct piece.
     cells, pieces = _incidence(column.cast(pa.large_string()).fill_null(""))
     folded = pc.utf8_lower(pc.utf8_normalize(pieces, "NFKC"))
@@ -41,7 +41,7 @@ def word_entries(column: pa.Array) -> Entries:
 
 
 def _incidence(text: pa.Array) -> tuple["scipy.sparse.csr_array", pa.Array]:
-    """Which cell holds which of the pieces between spaces, and those pieces."""
+    """Split at spaces. Return which cell holds which piece, and the pieces."""
     split = pc.ascii_split_whitespace(text)
     pieces, places = coded(split.flatten())
     holds = np.ones(len(places), bool), places, _pointers(split)
@@ -53,12 +53,13 @@ def _pointers(lists: pa.Array) -> Array:
 
 
 def as_pairs(cells: pa.Array) -> pa.Array:
-    """Sparse cells as text such as "3:0.5 17:1"."""
+    """Return sparse cells as text such as "3:0.5 17:1"."""
     pairs = pc.binary_join_element_wise(*(half.cast(pa.string()) for half in cells.flatten().flatten()), ":")
     return pc.binary_join(pa.ListArray.from_arrays(_pointers(cells).astype(np.int32), pairs), " ")
 
 
 def checked(column: pa.Array) -> pa.Array:
+    """Return a sparse column, or raise if an index or a value is invalid."""
     indices, values = (half.to_numpy(zero_copy_only=False) for half in column.flatten().flatten())
     if not (indices.min(initial=0) >= 0 and -1e30 < values.min(initial=0) <= values.max(initial=0) < 1e30):
         raise Invalid("bad_cell", "A sparse cell holds a negative index, or a value that is missing or not finite.")

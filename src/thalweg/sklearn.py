@@ -9,7 +9,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from thalweg.client import Client, Model, tables
-from thalweg.shared.spec.losses import LOSSES
+from thalweg.shared.learn.families import FAMILIES
+from thalweg.shared.learn.links import SIGN
 
 _TARGET, _WEIGHT = "(target)", "(weight)"
 
@@ -93,7 +94,7 @@ class ThalwegClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         places = np.array(self._predict(X).predictions, int)
         return np.asarray(self.classes_[places])
 
-    @available_if(lambda self: self.loss not in LOSSES or LOSSES[self.loss].link != "sign")  # type: ignore[untyped-decorator]
+    @available_if(lambda self: self.loss not in FAMILIES or FAMILIES[self.loss].link is not SIGN)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> np.ndarray:
         found = self._predict(X)
         none = np.zeros(len(found.predictions))  # for a class whose rows all have a weight of 0

@@ -4,6 +4,7 @@ import pytest
 from sklearn import datasets
 
 from tests.tables import AMOUNT, fitted, mixed, refusal
+from thalweg.shared.learn.families import FAMILIES
 from thalweg.shared.spec.losses import LOSSES
 
 MLP = {"type": "mlp"}
@@ -21,7 +22,7 @@ def bent(rows, seed=0):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_any_loss_on_top_works_untuned(client, loss):
     frame, signal = bent(3000)
-    kind = LOSSES[loss].target
+    kind = FAMILIES[loss].target
     target = {"two classes": signal > 0, "classes": np.digitize(signal, [-0.5, 0.5]), "any": 1e4 + 5e3 * signal}.get(
         kind, np.exp(signal)
     )

@@ -14,6 +14,7 @@ import pandas as pd
 import scipy.sparse
 
 from tests.deployments import Service
+from tests.shared.fits import coordinator_of
 from tests.tables import AMOUNT, EVENT, mixed
 from thalweg.api.submission import submit
 from thalweg.shared.settings import Settings
@@ -21,9 +22,6 @@ from thalweg.shared.spec.job import JobRequest
 from thalweg.shared.store.db import tokens
 from thalweg.shared.store.scheduler import tasks
 from thalweg.shared.store.store import Store
-from thalweg.worker.rounds.lead import Coordinator
-from thalweg.worker.rounds.threads import Threads
-from thalweg.worker.runtime.lease import Lease
 from thalweg.worker.runtime.recorder import Recorder
 from thalweg.worker.tasks.fit import fit_job
 
@@ -81,7 +79,7 @@ def _leave_unfinished(home, dataset):
         for name, job in UNFINISHED.items()
     ]
     for claim in [tasks.claim(store, id) for id in ids]:
-        fit_job(Coordinator(store, Lease(claim), Threads(1, store.blobs), None))
+        fit_job(coordinator_of(store, claim))
     token = tokens.create(store, "viewer", read_only=True)
     store.database.engine.dispose()
     return token

@@ -3,20 +3,13 @@
 import pandas as pd
 import pytest
 
+from tests.shared.fits import fit_here, local_store
 from tests.tables import AMOUNT, EVENT, mixed, trace
-from thalweg.api.submission import submit
-from thalweg.shared.models.model import load_model
-from thalweg.shared.settings import Settings
+from thalweg.shared.models.storage import load_model
 from thalweg.shared.spec.job import JobRequest
 from thalweg.shared.spec.optimizer import RULES
-from thalweg.shared.store.db import history, jobs
-from thalweg.shared.store.scheduler import tasks
-from thalweg.shared.store.store import Store
-from thalweg.worker.rounds.lead import Coordinator
-from thalweg.worker.rounds.threads import Threads
-from thalweg.worker.runtime.lease import Lease
+from thalweg.shared.store.db import history
 from thalweg.worker.runtime.recorder import Recorder
-from thalweg.worker.tasks.fit import fit_job
 
 TABLES = {
     "large and wide": lambda: mixed(250_000, numbers=16, levels=700),
@@ -27,18 +20,12 @@ TABLES = {
 
 @pytest.fixture
 def store(tmp_path):
-    store = Store(Settings(home=tmp_path, database_url=None, broker_url=None, storage_url=None, lease_seconds=600))
-    store.database.migrate()
-    yield store
-    store.database.engine.dispose()
+    with local_store(tmp_path) as store:
+        yield store
 
 
 def run(store, request):
-    job, attempts = submit(store, request, b"", None), 0
-    while claim := tasks.claim(store, "worker"):
-        fit_job(Coordinator(store, Lease(claim), Threads(1, store.blobs), None))
-        attempts += 1
-    job = jobs.get(store, job.id)
+    job, attempts = fit_here(store, request)
     model = load_model(store, job.model)
     return (
         attempts,

@@ -1,108 +1,18 @@
 """The task that maps a job's objective over two of its coefficients."""
 
-import math
-from collections.abc import Callable
-
-import numpy as np
-
-from thalweg.shared.features.encoding import INTERCEPT
-from thalweg.shared.fitting.supervised import Supervised
-from thalweg.shared.fitting.training import gather
-from thalweg.shared.learn.objective import Objective
-from thalweg.shared.learn.rounds import OneShard
-from thalweg.shared.learn.shard import TILE, Shard
-from thalweg.shared.records import Array
-from thalweg.shared.shards.layout import ShardSet
-from thalweg.shared.spec.progress import Point
-from thalweg.shared.spec.views import Axis, Grid
-from thalweg.shared.store.blobs.base import Blobs
+from thalweg.shared.fitting.context import prepare
+from thalweg.shared.fitting.surface import surface_of
 from thalweg.shared.store.db import history, jobs, surfaces
 from thalweg.shared.store.scheduler import tasks
 from thalweg.worker.rounds.lead import Coordinator
 
-_SIDE = 45
-_SAMPLE_ROWS = 4000
-_MOST_GROWTH_SHOWN = 4  # of a diverging loss: further out, the valley would shrink to a dot
+_PATH_POINTS = 200
 
 
 def map_surface(coordinator: Coordinator) -> None:
-    store, claim = coordinator.store, coordinator.lease.claim
+    store, claim = coordinator.store, coordinator.claim
     job, axes = surfaces.asked(store, claim.subject)
-    training = Supervised(*gather(coordinator, jobs.get(store, job).spec), separated=False)
-    shard, share = _fair_sample(training.shards.shards, store.blobs)
-    points = history.overview(store, job, 200).points
-    best = min(points, key=lambda point: point.loss)
-    loss_at = _plane(training, shard, share, best, axes)
-
-    def place(point: Point) -> list[float]:
-        return [(point.parameters or {})[name] for name in axes]
-
-    path = np.array([place(point) for point in points if point.loss <= _MOST_GROWTH_SHOWN * points[0].loss])
-    lowest = _lowest(loss_at, np.array(place(best)), np.ptp(path, axis=0))
-    xs, ys = _around(path if lowest is None else np.vstack([path, lowest]))
-    losses = []
-    for y in ys:
-        coordinator.lease.check()
-        losses.append([loss if math.isfinite(loss := loss_at(np.array([x, y]))) else None for x in xs])
-    grid = Grid(
-        x=Axis(name=axes[0], values=xs, lowest=None if lowest is None else lowest[0]),
-        y=Axis(name=axes[1], values=ys, lowest=None if lowest is None else lowest[1]),
-        loss=losses,
-        rows=round(share * shard.rows),
-    )
+    context = prepare(coordinator, jobs.get(store, job).spec)
+    grid = surface_of(context, history.overview(store, job, _PATH_POINTS).points, axes, coordinator.lease.check)
     with tasks.fenced(store, claim) as connection:
         tasks.end(connection, "surface", claim.subject, "succeeded", metrics={"grid": grid.model_dump()})
-
-
-def _fair_sample(shards: ShardSet, blobs: Blobs) -> tuple[Shard, float]:
-    """With the share of its rows to use."""
-    if shards.layout.scattered or len(shards.rows) == 1:
-        return shards.map(int(np.argmax(shards.rows)), blobs), min(1, _SAMPLE_ROWS / max(shards.rows))
-    tiles = math.ceil(_SAMPLE_ROWS / TILE / len(shards.rows))
-    heads = [shards.map(index, blobs) for index in range(len(shards.rows))]
-    return Shard(
-        *(
-            np.concatenate([array[: tiles * (1 if array.ndim == 3 else TILE)] for array in arrays])
-            for arrays in zip(*heads, strict=True)
-        )
-    ), 1
-
-
-def _plane(
-    training: Supervised, shard: Shard, share: float, through: Point, axes: list[str]
-) -> Callable[[Array], float]:
-    """The objective as a function of two coefficients in the data's units, with the others as at `through`."""
-    encoding, held = training.context.encoding, through.parameters or {}
-    objective = Objective(training.problem, OneShard(shard))
-    base = np.array([held.get(name, 0.0) for name in encoding.names])
-    places = [encoding.names.index(name) for name in axes]
-    means = encoding.means[places]
-    # Were the intercept held too, every slope of an uncentred column would look like a wall.
-    intercept_follows = INTERCEPT not in axes and training.problem.free[0]
-
-    def loss_at(values: Array) -> float:
-        layer = base.copy()
-        layer[places] = values
-        if intercept_follows:
-            layer[0] -= means @ (values - base[places])
-        return objective.evaluate(training.context.parameters([layer[:, None]]), 0, share).value
-
-    return loss_at
-
-
-def _lowest(loss_at: Callable[[Array], float], start: Array, spans: Array) -> Array | None:
-    """Found afresh, since a job whose rate is too low or too high never gets there."""
-    from scipy.optimize import minimize  # slow to import
-
-    simplex = np.vstack([start, start + np.diag(np.where(spans > 0, spans, 1e-3))])
-    with np.errstate(all="ignore"):
-        found = minimize(loss_at, start, method="Nelder-Mead", options={"initial_simplex": simplex, "maxiter": 300})
-    is_bottomless = found.fun < 1e-9 and loss_at(2 * found.x) <= found.fun  # as where the classes separate
-    return None if is_bottomless else np.asarray(found.x)
-
-
-def _around(places: Array) -> list[list[float]]:
-    low, high = places.min(axis=0), places.max(axis=0)
-    size = np.abs(places).max(axis=0)
-    margin = np.where(high - low > 1e-3 * size, 0.4 * (high - low), np.where(size > 0, size / 2, 1))
-    return [axis.tolist() for axis in np.linspace(low - margin, high + margin, _SIDE).T]

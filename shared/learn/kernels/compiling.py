@@ -1,8 +1,9 @@
 """How kernels are compiled: on first need, without the GIL, and cached on disk."""
 
+import inspect
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
@@ -29,7 +30,7 @@ _compilers: list[Callable[[], object]] = []
 
 
 class _Passes(event.Listener):  # type: ignore[misc]
-    """Those of numba's compiler, which does not run for a kernel that is in the cache."""
+    """Counts the running passes of numba's compiler. None runs for a kernel that is in the cache."""
 
     running, ended_at = 0, -math.inf
 
@@ -44,12 +45,12 @@ event.register("numba:run_pass", _passes := _Passes())
 
 
 def is_compiling() -> bool:
-    """Through the short pauses between kernels too."""
+    """Whether numba is compiling, or was a moment ago: the short pauses between kernels count too."""
     return _passes.running > 0 or time.monotonic() < _passes.ended_at + 0.3
 
 
 def compile_all() -> None:
-    """All that the modules imported so far define."""
+    """Compile every kernel that the modules imported so far define."""
     for compile in _compilers:
         compile()
 
@@ -60,7 +61,7 @@ def given(dtype: Any, dimensions: int = 1) -> Any:
 
 
 class _Kernel(dict[Any, Any]):
-    """Compiled for each signature on its own. They differ in the element type of their first array."""
+    """A kernel, compiled separately for each signature. These differ in the element type of their first array."""
 
     def __init__(self, function: Any, signatures: tuple[Signature, ...]) -> None:
         self.function = function
@@ -68,10 +69,10 @@ class _Kernel(dict[Any, Any]):
         _compilers.append(lambda: [self[element] for element in self.signatures])
 
     def __missing__(self, element: Any) -> Any:
-        # Under a name of its own: processes that add different signatures to one cache can mix up its files.
-        twin = FunctionType(self.function.__code__, self.function.__globals__)
-        twin.__qualname__ = f"{self.function.__name__}_{element}"
-        return self.setdefault(element, numba.njit([self.signatures[element]], nogil=True, cache=True, **OPTIONS)(twin))
+        # Give each signature its own name, since processes that add signatures to one cache can mix up its files.
+        copy = FunctionType(self.function.__code__, self.function.__globals__)
+        copy.__qualname__ = f"{self.function.__name__}_{element}"
+        return self.setdefault(element, numba.njit([self.signatures[element]], nogil=True, cache=True, **OPTIONS)(copy))
 
     def __call__(self, *arguments: Any) -> Any:
         return self[_first_array(arguments).dtype](*arguments)
@@ -91,9 +92,8 @@ def kernel(*signatures: Signature) -> Callable[[Function], Function]:
 class Formulas(dict[str, Any]):
     """Functions of one signature, by name, for kernels to call through a pointer."""
 
-    def __init__(self, signature: Any) -> None:
-        self.signature = signature
-        self.sources: dict[str, Callable[..., None]] = {}
+    def __init__(self, signature: Any, sources: Mapping[str, Callable[..., None]] | None = None) -> None:
+        self.signature, self.sources = signature, dict(sources or {})
         _compilers.append(lambda: [self[name] for name in self.sources])
 
     def register(self, formula: Function) -> Function:
@@ -101,19 +101,33 @@ class Formulas(dict[str, Any]):
         return formula
 
     def __missing__(self, name: str) -> Any:
-        return self.setdefault(name, numba.cfunc(self.signature, cache=True, **OPTIONS)(self.sources[name]))
+        source = with_calls_inlined(self.sources[name])
+        return self.setdefault(name, numba.cfunc(self.signature, cache=True, **OPTIONS)(source))
 
 
 def compiled(function: Any, element: Any) -> Any:
-    """A kernel for arrays of this element type, to hand to another."""
+    """Return the kernel's version for arrays of this element type, to pass to another kernel."""
     return function[element]
 
 
 def helper(function: Function) -> Function:
-    """A part of kernels. numba's cache notices a change to it only in the kernel's own file."""
-    return cast("Function", numba.njit(inline="always", **OPTIONS)(function))
+    """Make a function that kernels can call, and that is inlined there.
+
+    numba's cache notices a change to it only if it is in the kernel's own file.
+    """
+    return cast("Function", numba.njit(inline="always", **OPTIONS)(with_calls_inlined(function)))
+
+
+def with_calls_inlined(function: Callable[..., Any]) -> FunctionType:
+    """Return a copy of the function in which the plain Python functions that it calls are helpers."""
+    known = function.__globals__
+    names = set(function.__code__.co_names) - {function.__name__}
+    calls = {name: helper(known[name]) for name in names if inspect.isfunction(known.get(name))}
+    copy = FunctionType(function.__code__, known | calls)
+    copy.__qualname__ = function.__qualname__
+    return copy
 
 
 def routine(function: Function) -> Function:
-    """The same, but called and not pasted in, which is quicker to compile where it is large or used often."""
+    """Like `helper`, but not inlined, which compiles sooner if the function is large or often used."""
     return cast("Function", register_jitable(**OPTIONS)(function))

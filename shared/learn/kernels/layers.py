@@ -4,7 +4,7 @@ Signals are [unit, row] for the rows of one tile, so that every loop runs along 
 shard's precision. Softmax is the case with no hidden layer.
 """
 
-from typing import Any
+from typing import Any, get_args
 
 import llvmlite.binding
 import numba
@@ -12,20 +12,22 @@ import numpy as np
 from numba import types
 from numba.extending import get_cython_function_address
 
-from thalweg.shared.learn.activations import ACTIVATIONS
-from thalweg.shared.learn.elementary import exp, log1p
-from thalweg.shared.learn.kernels.compiling import INTEGER, MATRIX, REAL, given, kernel, routine
-from thalweg.shared.learn.kernels.linear import ACCUMULATING, BUILD, entries, over_shards, room_for_entries
+from thalweg.shared.learn import elementary
+from thalweg.shared.learn.kernels.compiling import INTEGER, MATRIX, REAL, given, helper, kernel, routine
+from thalweg.shared.learn.kernels.linear import ACCUMULATING, TOPOLOGY, entries, entry_buffers, over_shards
 from thalweg.shared.learn.shard import TILE
 from thalweg.shared.records import Array
+from thalweg.shared.spec.architecture import Activation
 
-_RELU, _TANH = map(list(ACTIVATIONS).index, ("relu", "tanh"))
-_ROWS_TURNED = 32  # at a time, between [unit, row] and [row, unit]; one at a time misses the cache
-_SMALL_PRODUCT = 10**6  # multiplications, up to which OpenBLAS does not first copy its operands
+exp, log1p = helper(elementary.exp), helper(elementary.log1p)
+ACTIVATIONS = get_args(Activation)  # a kernel takes an activation as its place among these
+_RELU, _TANH = map(ACTIVATIONS.index, ("relu", "tanh"))
+_ROWS_TRANSPOSED = 32  # rows that are transposed together; one row at a time would miss the cache
+_SMALL_PRODUCT = 10**6  # up to this many multiplications, OpenBLAS does not copy its operands first
 
 
 def _from_blas(name: str) -> Any:
-    """By a symbol, since a kernel that holds an address cannot be cached."""
+    """Return a BLAS routine by a symbol's name, because a kernel that holds an address cannot be cached."""
     llvmlite.binding.add_symbol(f"thalweg_{name}", get_cython_function_address("scipy.linalg.cython_blas", name))
     return types.ExternalFunction(f"thalweg_{name}", numba.void(*[types.uintp] * 13))
 
@@ -64,7 +66,7 @@ def _layer(vector: Array, widths: Array, place: int) -> Array:
 
 @routine
 def _signal(signals: Array, widths: Array, place: int, rows: int) -> Array:
-    """The output of a layer."""
+    """Return the part of `signals` that holds a layer's output."""
     start = 0
     for earlier in range(place):
         start += widths[earlier + 1] * TILE
@@ -75,9 +77,12 @@ def _signal(signals: Array, widths: Array, place: int, rows: int) -> Array:
 def _look_up(inputs: Any, row: int, by_input: Array, signal: Array, backwards: bool, square: bool) -> None:
     """Levels and sparse inputs: signal += by_input' X, or `backwards`, by_input += X signal'."""
     units, rows = signal.shape
-    (places, amounts), by_row = room_for_entries(inputs, row, row + rows), np.empty((_ROWS_TURNED, units), signal.dtype)
-    for first in range(0, rows, _ROWS_TURNED):
-        some, count = np.uint64(first), min(_ROWS_TURNED, rows - first)
+    (places, amounts), by_row = (
+        entry_buffers(inputs, row, row + rows),
+        np.empty((_ROWS_TRANSPOSED, units), signal.dtype),
+    )
+    for first in range(0, rows, _ROWS_TRANSPOSED):
+        some, count = np.uint64(first), min(_ROWS_TRANSPOSED, rows - first)
         if backwards:
             for k in range(units):
                 for i in range(count):
@@ -98,7 +103,7 @@ def _look_up(inputs: Any, row: int, by_input: Array, signal: Array, backwards: b
 
 @routine
 def _activate(signal: Array, slope: Array, activation: int, dropout: float, seed: int) -> None:
-    """As in activations.py, and with the slope."""
+    """Apply the activation and dropout in place, and fill in their slope. Tests hold it to expressions.py."""
     if activation == _RELU:
         for j in range(len(signal)):
             signal[j], slope[j] = 0 if signal[j] < 0 else signal[j], signal[j] > 0
@@ -118,9 +123,9 @@ def _activate(signal: Array, slope: Array, activation: int, dropout: float, seed
 
 
 @routine
-def _forward(inputs: Any, build: Any, seed: int, row: int, parameters: Array, signals: Array, margin: Array) -> None:
+def _forward(inputs: Any, topology: Any, seed: int, row: int, parameters: Array, signals: Array, margin: Array) -> None:
     """Fill in each hidden layer's output and slope, which are the two rows of `signals`, and the margins."""
-    (widths, activation, dropout, output_scale), rows = build, margin.shape[1]
+    (widths, activation, dropout, output_scale), rows = topology, margin.shape[1]
     numbers = inputs[0][row // TILE][:, row % TILE : row % TILE + rows]
     for place in range(len(widths) - 1):
         layer, signal = _layer(parameters, widths, place), _signal(signals[0], widths, place, rows)
@@ -173,8 +178,8 @@ def _spread(inputs: Any, row: int, signal: Array, sums: Array, square: bool) -> 
 
 
 @routine
-def _room(inputs: Any, widths: Array, parameters: Array) -> tuple[Array, Array]:
-    """The parameters in the shard's precision, and room for the signals."""
+def _workspace(inputs: Any, widths: Array, parameters: Array) -> tuple[Array, Array]:
+    """Return the parameters in the shard's precision, and an empty buffer for the signals."""
     own, units = np.empty(len(parameters), inputs[0].dtype), 0
     for j in range(len(own)):
         own[j] = parameters[j]
@@ -183,13 +188,13 @@ def _room(inputs: Any, widths: Array, parameters: Array) -> tuple[Array, Array]:
     return own, np.empty((2, units * TILE), own.dtype)
 
 
-@kernel(*over_shards(BUILD, INTEGER, given(REAL), MATRIX))
-def margins(inputs: Any, build: Any, start: int, parameters: Array, out: Array) -> None:
-    """[output, row], of the rows from `start`, a tile's edge, on."""
-    own, signals = _room(inputs, build[0], parameters)
+@kernel(*over_shards(TOPOLOGY, INTEGER, given(REAL), MATRIX))
+def margins(inputs: Any, topology: Any, start: int, parameters: Array, out: Array) -> None:
+    """Fill in the margins [output, row] from row `start`, which must be the first of a tile."""
+    own, signals = _workspace(inputs, topology[0], parameters)
     for row in range(0, out.shape[1], TILE):
         margin = np.empty((len(out), min(TILE, out.shape[1] - row)))
-        _forward(inputs, build, 0, start + row, own, signals, margin)
+        _forward(inputs, topology, 0, start + row, own, signals, margin)
         for k in range(len(out)):
             for i in range(margin.shape[1]):
                 out[k, row + i] = margin[k, i]
@@ -197,42 +202,42 @@ def margins(inputs: Any, build: Any, start: int, parameters: Array, out: Array) 
 
 @kernel(*ACCUMULATING)
 def accumulate(
-    inputs: Any, target: Array, weight: Array, offset: Array, loss: Any, shape: float, smoothing: float, build: Any,
+    inputs: Any, target: Array, weight: Array, offset: Array, loss: Any, shape: float, smoothing: float, topology: Any,
     seed: int, start: int, stop: int, parameters: Array, gradient: Array, diagonal: Array, totals: Array,
 ) -> None:  # fmt: skip
-    """As in kernels.py, by backpropagation. A `seed` turns dropout on. Only softmax has a diagonal."""
-    widths, output_scale = build[0], build[3]
-    (own, signals), last, outputs = _room(inputs, widths, parameters), len(widths) - 2, widths[-1]
-    sums, bends = np.zeros(len(gradient), own.dtype), np.zeros(len(diagonal), own.dtype)
+    """Like linear.accumulate, by backpropagation. A `seed` turns dropout on. Only softmax has a diagonal."""
+    widths, output_scale = topology[0], topology[3]
+    (own, signals), last, outputs = _workspace(inputs, widths, parameters), len(widths) - 2, widths[-1]
+    sums, diagonal_sums = np.zeros(len(gradient), own.dtype), np.zeros(len(diagonal), own.dtype)
     scratch, ones, row = np.empty((5, outputs * TILE)), np.ones(TILE), start
     while row < stop:
         rows = min(TILE - row % TILE, stop - row)
         margin, slope, curve = scratch[0, : outputs * rows], scratch[1, : outputs * rows], scratch[2, : outputs * rows]
-        value, bend, weights = scratch[3, :rows], scratch[4, :rows], weight[row : row + rows] if len(weight) else ones
-        _forward(inputs, build, seed, row, own, signals, margin.reshape(outputs, rows))
+        value, curved, weights = scratch[3, :rows], scratch[4, :rows], weight[row : row + rows] if len(weight) else ones
+        _forward(inputs, topology, seed, row, own, signals, margin.reshape(outputs, rows))
         for i in range(rows if len(offset) else 0):
             margin[i] += offset[row + i]
         loss(margin, target[row : row + rows], shape, 0.0, value, slope, curve)
         signal = _signal(signals[0], widths, last, rows)
-        bend.fill(0)
+        curved.fill(0)
         for k in range(0 if last else outputs):
             own_curve = curve[k * rows :]
             for i in range(rows):
                 signal[k, i] = weights[i] * own_curve[i]
-                bend[i] += weights[i] * own_curve[i] * (1 / outputs)
-        total = bent = bent_squared = mistakes = 0.0
+                curved[i] += weights[i] * own_curve[i] * (1 / outputs)
+        total = curvature = curvature_squared = mistakes = 0.0
         for i in range(rows):
             total, mistakes = total + weights[i] * value[i], mistakes + weights[i] * (value[i] >= np.log(2))
-            bent, bent_squared = bent + bend[i], bent_squared + bend[i] * bend[i]
-        for place, amount in enumerate((total, total, bent, bent_squared, mistakes)):
+            curvature, curvature_squared = curvature + curved[i], curvature_squared + curved[i] * curved[i]
+        for place, amount in enumerate((total, total, curvature, curvature_squared, mistakes)):
             totals[place] += amount
         if len(diagonal):
-            _spread(inputs, row, signal, _layer(bends, widths, 0), True)
+            _spread(inputs, row, signal, _layer(diagonal_sums, widths, 0), True)
         for k in range(outputs):
             own_slope = slope[k * rows :]
             for i in range(rows):
                 signal[k, i] = output_scale * weights[i] * own_slope[i]
-        for place in range(last, 0, -1):  # each layer's output gives way to the loss's slope by its input
+        for place in range(last, 0, -1):  # overwrite each layer's output with the loss's slope by its input
             into, before = _layer(sums, widths, place), _signal(signals[0], widths, place - 1, rows)
             _add_biases(into, signal)
             _multiply(into[1:], before, signal, (False, True), True)
@@ -246,4 +251,4 @@ def accumulate(
     for j in range(len(gradient)):
         gradient[j] += sums[j]
     for j in range(len(diagonal)):
-        diagonal[j] += bends[j]
+        diagonal[j] += diagonal_sums[j]

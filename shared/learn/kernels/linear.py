@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 
 from thalweg.shared.learn.kernels.compiling import INTEGER, MATRIX, REAL, REALS, VECTOR, given, helper, kernel, routine
-from thalweg.shared.learn.losses import BLOCK_LOSS
+from thalweg.shared.learn.kernels.losses import BLOCK_LOSS
 from thalweg.shared.learn.shard import TILE
 from thalweg.shared.learn.solvers.rules import RULE
 from thalweg.shared.records import Array
@@ -14,7 +14,7 @@ from thalweg.shared.records import Array
 _LOSS, _RULE = types.FunctionType(BLOCK_LOSS), types.FunctionType(RULE)
 _IN = given(REAL)
 # The widths of the layers, the activation's place, the share dropped out, and the scale of the output.
-BUILD = types.Tuple([given(INTEGER), INTEGER, REAL, REAL])
+TOPOLOGY = types.Tuple([given(INTEGER), INTEGER, REAL, REAL])
 TOTALS = ("loss", "smoothed", "curvature", "curvature_squared", "mistakes")
 
 
@@ -27,7 +27,7 @@ def over_shards(*rest: Any) -> list[tuple[Any, ...]]:
     return [(_inputs(real), *rest) for real in REALS]
 
 
-ACCUMULATING = over_shards(_IN, _IN, _IN, _LOSS, REAL, REAL, BUILD, INTEGER, INTEGER, INTEGER, _IN, *[VECTOR] * 3)
+ACCUMULATING = over_shards(_IN, _IN, _IN, _LOSS, REAL, REAL, TOPOLOGY, INTEGER, INTEGER, INTEGER, _IN, *[VECTOR] * 3)
 
 
 # Places are unsigned throughout, so that no check for a negative index keeps a loop from vectorising.
@@ -90,7 +90,7 @@ def _tile_spread(inputs: Any, row: int, by_row: Array, sums: Array, square: bool
 
 @helper
 def entries(inputs: Any, row: int, places: Array, amounts: Array) -> int:
-    """List a row's levels and sparse inputs. Gives their count."""
+    """List a row's levels and sparse inputs. Return their count."""
     _, codes, pointers, indices, values = inputs
     count = int(codes.shape[1])
     for column in range(count):
@@ -103,7 +103,7 @@ def entries(inputs: Any, row: int, places: Array, amounts: Array) -> int:
 
 
 @helper
-def room_for_entries(inputs: Any, start: int, stop: int) -> tuple[Array, Array]:
+def entry_buffers(inputs: Any, start: int, stop: int) -> tuple[Array, Array]:
     numbers, codes, pointers, _, _ = inputs
     longest = 0
     for row in range(start, stop if len(pointers) else 0):
@@ -113,19 +113,19 @@ def room_for_entries(inputs: Any, start: int, stop: int) -> tuple[Array, Array]:
 
 @kernel(*over_shards(INTEGER, _IN, VECTOR))
 def margins(inputs: Any, start: int, parameters: Array, out: Array) -> None:
-    """Of the rows from `start`, a tile's edge, on."""
+    """Fill in the margins from row `start`, which must be the first of a tile."""
     for row in range(0, len(out), TILE):
         _tile_margins(inputs, start + row, parameters, out[row : row + TILE])
 
 
 @kernel(*ACCUMULATING)
 def accumulate(
-    inputs: Any, target: Array, weight: Array, offset: Array, loss: Any, shape: float, smoothing: float, build: Any,
+    inputs: Any, target: Array, weight: Array, offset: Array, loss: Any, shape: float, smoothing: float, topology: Any,
     seed: int, start: int, stop: int, parameters: Array, gradient: Array, diagonal: Array, totals: Array,
 ) -> None:  # fmt: skip
     """Add the rows' gradient and TOTALS, and the curvature's diagonal unless `diagonal` is empty.
 
-    This is for a linear model with one output. `build` and `seed` are for its twin in layers.py.
+    This is for a linear model with one output. `topology` and `seed` are unused; layers.py shares the signature.
     """
     scratch = np.ones((6, TILE))
     row = start
@@ -140,16 +140,16 @@ def accumulate(
         loss(margin, y, shape, 0.0, value, slope, curve)
         if smoothing:
             loss(margin, y, shape, smoothing, smoothed, slope, curve)
-        plain = rounded = bend = bend_squared = mistakes = 0.0
+        plain = rounded = curvature = curvature_squared = mistakes = 0.0
         for i in range(rows):
             slope[i] *= weights[i]
             curve[i] *= weights[i]
             plain += weights[i] * value[i]
             rounded += weights[i] * smoothed[i]
-            bend += curve[i]
-            bend_squared += curve[i] * curve[i]
+            curvature += curve[i]
+            curvature_squared += curve[i] * curve[i]
             mistakes += 0.0 if margin[i] * (y[i] - 0.5) > 0 and y[i] * (1 - y[i]) == 0 else weights[i]
-        for place, total in enumerate((plain, rounded, bend, bend_squared, mistakes)):
+        for place, total in enumerate((plain, rounded, curvature, curvature_squared, mistakes)):
             totals[place] += total
         _tile_spread(inputs, row, slope, gradient, False)
         if len(diagonal):
@@ -159,23 +159,25 @@ def accumulate(
 
 @routine
 def _update(
-    state: Array, rule: Any, gradient: Array, share: float, terms: Array, t: float, rate: float, constants: Array
+    state: Array, rule: Any, gradient: Array, share: float, penalty: Array, t: float, rate: float, constants: Array
 ) -> float:
-    """One update of `state` (parameters, first and second moments) by `share` of `gradient`, which it uses up.
+    """Update `state` (parameters, first and second moments) once, by `share` of `gradient`, which is overwritten.
 
-    The rows of `terms` are, by parameter: whether weight decay acts on it; and then, unless all
-    are free and unpenalised, whether it is free, its l2, the point that l2 pulls to, and its l1.
-    Gives the gradient's squared length.
+    `penalty` has a column for each parameter. Row 0 says whether weight decay acts on it. Unless all are free and
+    unpenalised, rows 1 to 4 hold whether it is free, its l2, the centre of that, and its l1. Rows 5 and 6, if
+    present, are its bounds. Return the gradient's squared length.
     """
-    parameters, is_plain, square = state[0], len(terms) == 1, 0.0
+    parameters, is_plain, square = state[0], len(penalty) == 1, 0.0
     for j in range(len(parameters)):
         square, gradient[j] = square + gradient[j] * gradient[j], share * gradient[j]
     for j in range(0 if is_plain else len(parameters)):
-        gradient[j] = terms[1, j] * (gradient[j] + terms[2, j] * (parameters[j] - terms[3, j]))
-    rule(parameters, gradient, state[1], state[2], t, rate, constants, terms[0])
+        gradient[j] = penalty[1, j] * (gradient[j] + penalty[2, j] * (parameters[j] - penalty[3, j]))
+    rule(parameters, gradient, state[1], state[2], t, rate, constants, penalty[0])
     for j in range(0 if is_plain else len(parameters)):
-        reach, w = rate * terms[4, j], parameters[j]
-        parameters[j] = 0.0 if abs(w) <= reach else w - reach if w > 0 else w + reach
+        threshold, w = rate * penalty[4, j], parameters[j]
+        parameters[j] = 0.0 if abs(w) <= threshold else w - threshold if w > 0 else w + threshold
+    for j in range(len(parameters) if len(penalty) > 5 else 0):
+        parameters[j] = min(max(parameters[j], penalty[5, j]), penalty[6, j])
     return square
 
 
@@ -183,27 +185,41 @@ update = kernel((MATRIX, _RULE, VECTOR, REAL, given(REAL, 2), REAL, REAL, _IN))(
 
 
 @kernel(*[
-    (*steady[:6], BUILD, types.FunctionType(types.void(*steady)), given(INTEGER, 2), _RULE, MATRIX, REAL,
+    (*signature[:6], TOPOLOGY, types.FunctionType(types.void(*signature)), given(INTEGER, 2), _RULE, MATRIX, REAL,
      given(REAL, 2), REAL, _IN, _IN, VECTOR)
-    for steady in ACCUMULATING
+    for signature in ACCUMULATING
 ])  # fmt: skip
 def descend(
-    inputs: Any, target: Array, weight: Array, offset: Array, loss: Any, shape: float, build: Any, accumulate: Any,
-    batches: Array, rule: Any, state: Array, scale: float, terms: Array, done: float, rates: Array, constants: Array,
+    inputs: Any, target: Array, weight: Array, offset: Array, loss: Any, shape: float, topology: Any, accumulate: Any,
+    batches: Array, rule: Any, state: Array, scale: float, penalty: Array, done: float, rates: Array, constants: Array,
     seen: Array,
 ) -> None:  # fmt: skip
-    """An update for each batch (start, stop, seed), by `scale` times its mean gradient.
+    """Make an update for each batch (start, stop, seed), by `scale` times its mean gradient.
 
-    `seen` gains the batches' losses, and the lengths of their gradients.
+    The batches' losses, and the lengths of their gradients, are added up in `seen`.
     """
     gradient, none, totals = np.zeros(state.shape[1]), np.empty(0), np.zeros(len(TOTALS))
     for batch in range(len(batches)):
         start, stop, seed = batches[batch]
         accumulate(
-            inputs, target, weight, offset, loss, shape, 0.0, build, seed, start, stop, state[0], gradient, none, totals
+            inputs,
+            target,
+            weight,
+            offset,
+            loss,
+            shape,
+            0.0,
+            topology,
+            seed,
+            start,
+            stop,
+            state[0],
+            gradient,
+            none,
+            totals,
         )
         square = _update(
-            state, rule, gradient, scale / (stop - start), terms, done + batch + 1, rates[batch], constants
+            state, rule, gradient, scale / (stop - start), penalty, done + batch + 1, rates[batch], constants
         )
         seen[0], seen[1] = totals[0], seen[1] + np.sqrt(square)
         gradient.fill(0)
@@ -228,7 +244,7 @@ def _weighted_inputs(inputs: Any, rows: Array, weight: Array, out: Array) -> Non
                 out[1 + column, i] = weight[i] * flat[firsts[i] + np.uint64(column * TILE)]
     if len(out) > 1 + dense and len(rows):
         out[1 + dense :].fill(0)
-        places, amounts = room_for_entries(inputs, rows[0], rows[-1] + 1)
+        places, amounts = entry_buffers(inputs, rows[0], rows[-1] + 1)
         for i in range(len(rows)):
             for entry in range(entries(inputs, rows[i], places, amounts)):
                 if places[entry] < len(out):
@@ -247,11 +263,11 @@ def rough_weighted_inputs(inputs: Any, rows: Array, weight: Array, out: Array) -
 def entry_products(inputs: Any, curvature: Array, head: Array, cross: Array) -> None:
     """Add curvature * x x' for the pairs that hold a level or a sparse input, over the shard's first rows.
 
-    `head` gains its lower triangle. `cross` pairs each later input with the head's first ones.
+    Only the lower triangle of `head` is filled. `cross` pairs each later input with the head's first ones.
     """
     numbers = inputs[0]
     dense = np.empty(1 + numbers.shape[1])
-    places, amounts = room_for_entries(inputs, 0, len(curvature))
+    places, amounts = entry_buffers(inputs, 0, len(curvature))
     heads = np.empty(len(places), np.uint32)
     for row in range(len(curvature)):
         if curvature[row] == 0:
@@ -275,17 +291,21 @@ def entry_products(inputs: Any, curvature: Array, head: Array, cross: Array) -> 
                     sums[at, places[other]] += curvature[row] * amount * amounts[other]
 
 
-@kernel((given(REAL, 2), _IN, _IN, given(types.boolean), VECTOR))
-def shrink(hessian: Array, gradient: Array, l1: Array, free: Array, w: Array) -> None:
-    """Move w to the minimum of the quadratic model around it plus l1 |w|, a coordinate at a time."""
+@kernel((given(REAL, 2), _IN, _IN, given(types.boolean), given(REAL, 2), VECTOR))
+def shrink(hessian: Array, gradient: Array, l1: Array, free: Array, bounds: Array, w: Array) -> None:
+    """Move w to the minimum of the quadratic model around it plus l1 |w|, within any bounds, by coordinate descent."""
     slope, gained = gradient.copy(), 0.0
     for _ in range(max(50, min(5000, 10**9 // len(w) ** 2))):
         gain = 0.0
         for j in range(len(w)):
             if not free[j]:
                 continue
-            unshrunk, reach = w[j] - slope[j] / hessian[j, j], l1[j] / hessian[j, j]
-            shrunk = 0.0 if abs(unshrunk) <= reach else unshrunk - reach if unshrunk > 0 else unshrunk + reach
+            unshrunk, threshold = w[j] - slope[j] / hessian[j, j], l1[j] / hessian[j, j]
+            shrunk = (
+                0.0 if abs(unshrunk) <= threshold else unshrunk - threshold if unshrunk > 0 else unshrunk + threshold
+            )
+            if bounds.size:
+                shrunk = min(max(shrunk, bounds[0, j]), bounds[1, j])
             move = shrunk - w[j]
             if move != 0:
                 w[j], gain = shrunk, gain + hessian[j, j] * move * move

@@ -1,4 +1,4 @@
-"""A run of any optimizer: its steps, their count and time, its validation, and when to stop."""
+"""A run of any solver: its steps, their count, its validation, and when to stop."""
 
 import math
 from collections.abc import Callable
@@ -8,8 +8,10 @@ import numpy as np
 from pydantic import SerializeAsAny
 
 from thalweg.shared.errors import Failed
-from thalweg.shared.learn.solvers.solver import Rule, State
+from thalweg.shared.learn.solvers.solver import ShapeEstimate, Solver, State
 from thalweg.shared.records import Array, Record
+
+_ROUNDING = 1 - 1e-9  # epochs are sums of fractions, which can fall just short of a whole number
 
 
 class Best(Record):
@@ -18,6 +20,7 @@ class Best(Record):
     loss: float
     epoch: float
     parameters: Array
+    shape: ShapeEstimate | None = None
 
 
 class Position(Record):
@@ -30,14 +33,22 @@ class Position(Record):
     validation_loss: float | None = None
     best: Best | None = None
 
+    def has_reached(self, epoch: float) -> bool:
+        return self.epoch >= epoch * _ROUNDING
+
 
 class Descent:
-    def __init__(self, rule: Rule[Any], validate: Callable[[Array], float] | None = None) -> None:
-        self.rule, self.validate, self.limits = rule, validate, rule.limits
+    def __init__(
+        self, solver: Solver[Any], max_seconds: float, validate: Callable[[State], float] | None = None
+    ) -> None:
+        """`max_seconds` is the service's limit, which holds whatever the job asks for."""
+        self.solver, self.validate = solver, validate
+        max_seconds = min(solver.limits.max_seconds or math.inf, max_seconds)
+        self.limits = solver.limits.model_copy(update={"max_seconds": max_seconds})
 
     def start(self, after: Position | None = None) -> Position:
-        """Step 0, or a fresh start that goes on counting from a run on another objective."""
-        state = self.rule.start()
+        """Return step 0 or, `after` a run on another objective, a fresh start that goes on counting from it."""
+        state = self.solver.start()
         if not math.isfinite(state.at.value):
             raise Failed("overflow", "The loss at the start is too large to compute. Rescale `init` or the data.")
         if after is None:
@@ -45,10 +56,10 @@ class Descent:
         return self._following(after.replace(best=None), state)
 
     def restore(self, unpacked: dict[str, Any]) -> Position:
-        return Position(**unpacked | {"state": self.rule.state_type.model_validate(unpacked["state"])})
+        return Position(**unpacked | {"state": self.solver.state_type.model_validate(unpacked["state"])})
 
     def advance(self, position: Position) -> Position:
-        return self._following(position, self.rule.advance(position.state))
+        return self._following(position, self.solver.advance(position.state))
 
     def _following(self, before: Position, state: State) -> Position:
         step_size = float(np.abs(state.at.parameters - before.state.at.parameters).max())
@@ -56,28 +67,27 @@ class Descent:
         return self._validated(before.replace(state=state, validation_loss=None, **counts))
 
     def _validated(self, position: Position) -> Position:
-        parameters = position.state.at.parameters
-        if not (self.validate and position.state.worth_validating and math.isfinite(loss := self.validate(parameters))):
+        state = position.state
+        if not (self.validate and state.worth_validating and math.isfinite(loss := self.validate(state))):
             return position
         if position.best and position.best.loss <= loss:
             return position.replace(validation_loss=loss)
-        return position.replace(validation_loss=loss, best=Best(loss=loss, epoch=position.epoch, parameters=parameters))
+        best = Best(loss=loss, epoch=position.epoch, parameters=state.at.parameters, shape=state.shape)
+        return position.replace(validation_loss=loss, best=best)
 
     def stop_reason(self, position: Position, seconds: float) -> str | None:
         limits, best = self.limits, position.best
         met = {
-            "early_stopping": limits.patience
-            and best
-            and position.epoch >= (best.epoch + limits.patience) * (1 - 1e-9),
+            "early_stopping": limits.patience and best and position.has_reached(best.epoch + limits.patience),
             "min_step": limits.min_step and position.step > 0 and position.step_size <= limits.min_step,
             "max_steps": limits.max_steps is not None and position.step >= limits.max_steps,
-            "max_epochs": limits.max_epochs and position.epoch >= limits.max_epochs * (1 - 1e-9),
+            "max_epochs": limits.max_epochs and position.has_reached(limits.max_epochs),
             "max_seconds": limits.max_seconds and seconds >= limits.max_seconds,
         }
         return position.state.verdict or next((reason for reason, is_met in met.items() if is_met), None)
 
     def remaining_seconds(self, position: Position, seconds: float) -> float | None:
-        """At this pace, until the first limit or until the gap has shrunk to the tolerance."""
+        """Estimate the time, at this pace, until a limit is met or the gap has shrunk to the tolerance."""
         limits, gap = self.limits, position.state.gap
         if position.step == 0 or (gap is None and position.state.learning_rate is None):
             return None

@@ -1,4 +1,4 @@
-"""A stand-in for the objective's curvature that is cheap to solve with."""
+"""An approximation of the objective's curvature that is cheap to solve with."""
 
 import numpy as np
 from scipy.linalg import LinAlgError, cholesky, solve_triangular
@@ -23,7 +23,7 @@ class Block(Record):
             cross = (cross * free[:linked]) @ solve_triangular(
                 root[:linked, :linked], np.eye(linked), check_finite=False
             )
-        # In one memory order, since a checkpoint keeps no other and BLAS rounds by it.
+        # BLAS rounds differently for each memory order, and a checkpoint restores C order. So always use that.
         return cls(
             root=np.ascontiguousarray(root), cross=np.ascontiguousarray(cross), inverse_diagonal=inverse_diagonal
         )
@@ -39,7 +39,7 @@ class Block(Record):
         return step
 
     def restricted(self, free: Array) -> "Block":
-        """With fewer parameters free, and damped, since l1 leaves whole sets of levels collinear."""
+        """Return the block with fewer parameters free. It is damped, because l1 leaves sets of levels collinear."""
         head, linked = len(self.root), self.cross.shape[1]
         matrix = self.root.T @ self.root
         root = factor(matrix + np.diag(1e-4 * matrix.diagonal()), free[:head])
@@ -53,7 +53,7 @@ class Preconditioner(Record):
     blocks: list[Block]
     outputs: int  # 1 where one block is for all parameters together
     free: Array
-    centred: Array  # softmax: inputs whose parameters keep their mean over the classes, which no row sees
+    centred: Array  # softmax: the inputs whose parameters keep their mean over the classes
     exact: bool  # this is the Hessian itself
 
     @property
@@ -81,7 +81,7 @@ class Preconditioner(Record):
 
 
 def factor(matrix: Array, free: Array) -> Array:
-    """R with R'R = the matrix's free part, damped no more than it takes."""
+    """Return R such that R'R is the matrix's free part, damped only as much as Cholesky needs."""
     diagonal = np.where(free, matrix.diagonal(), 1)
     for damping in (1e-14, 1e-11, 1e-8, 1e-5):
         damped = matrix.copy()
@@ -95,6 +95,6 @@ def factor(matrix: Array, free: Array) -> Array:
 
 
 def least_remainder(root: Array) -> float:
-    """The least that is left of a column once the earlier ones are taken out, relative to its length."""
+    """Return the least share of a column that is left once the earlier ones are taken out. 0 means collinear."""
     lengths = np.sqrt(np.einsum("ij,ij->j", root, root))
     return float(np.where(lengths > 1e-140, np.abs(root.diagonal()) / lengths, 0).min())

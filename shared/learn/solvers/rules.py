@@ -69,7 +69,7 @@ UPDATES.sources["gd"] = sgd  # on a batch of all rows
 
 
 def scheduled(schedule: Schedule, done: Array, per_epoch: int, horizon: float) -> Array:
-    """The share of the learning rate that an update gets, after so many are `done`."""
+    """Return the share of the learning rate that an update gets, after `done` earlier ones."""
     epochs = done / per_epoch
     past_warmup = np.clip((done - schedule.warmup) / max(horizon - schedule.warmup, 1), 0, 1)
     shares = {

@@ -1,4 +1,4 @@
-"""What every optimizer's state holds. State is explicit data: a checkpoint is that state."""
+"""The interface of a solver. Its state is explicit data, so a checkpoint is just that state."""
 
 from typing import Literal, NamedTuple, Protocol, TypeVar
 
@@ -8,53 +8,77 @@ from thalweg.shared.spec.base import Notice
 from thalweg.shared.spec.optimizer import Optimizer, Stop
 
 
+class ShapeEstimate(Record):
+    """The current estimate of the loss's own parameter, for a family that estimates one."""
+
+    value: float
+    passes_before: float = 0.0  # over the rows, before and since it was last estimated
+    passes_since: float = 0.0
+
+
 class State(Record):
-    at: Evaluation
+    at: Evaluation  # the current parameters, and the objective there
     passes: float = 0.0  # over the rows, that the last step took
-    gap: float | None = None  # to the optimum, estimated, and relative to the objective
+    gap: float | None = None  # the estimated distance to the optimum, relative to the objective
     learning_rate: float | None = None
     verdict: Literal["converged", "stalled"] | None = None
-    runs_away: bool = False  # the loss falls for ever, as where the classes separate
-    worth_validating: bool = True
+    unbounded: bool = False  # the optimum seems to lie at infinity, as where the classes separate
+    worth_validating: bool = True  # false in the middle of an epoch
+    shape: ShapeEstimate | None = None
 
 
 class WarmState(NamedTuple):
-    """What an optimizer leaves in its model, for a child to start from."""
+    """What a solver stores in its model, to speed up a warm start from it."""
 
-    secants: Array | None = None
-    refit: Optimizer | None = None
-
-
-RuleState = TypeVar("RuleState", bound=State)
+    secants: Array | None = None  # the L-BFGS history, as [pair, (move, change in gradient), input]
+    refit: Optimizer | None = None  # the settings that `auto` should use to refit a network
 
 
-class Rule(Protocol[RuleState]):
-    """An optimizer. It keeps nothing between calls that is not in the state."""
+SolverState = TypeVar("SolverState", bound=State)
 
-    state_type: type[RuleState]
+
+class Solver(Protocol[SolverState]):
+    """An optimizer. Between calls it remembers nothing that is not in the state."""
+
+    state_type: type[SolverState]
     limits: Stop  # the job's, with finite ones where it sets none
 
-    def start(self) -> RuleState: ...
+    def start(self) -> SolverState: ...
 
-    def advance(self, state: RuleState) -> RuleState: ...
+    def advance(self, state: SolverState) -> SolverState: ...
 
-    def settings(self, state: RuleState) -> Optimizer:
-        """With all that was left open resolved."""
+    def settings(self, state: SolverState) -> Optimizer:
+        """Return the job's optimizer, with every setting that was left open resolved."""
 
-    def review(self, state: RuleState, stop_reason: str) -> list[Notice]:
-        """Warnings for a fit that ends here. Raises if it has blown up."""
+    def review(self, state: SolverState, stop_reason: str) -> list[Notice]:
+        """Return the warnings for a fit that ends in this state. Raise if it has diverged."""
 
 
-def limited(stop: Stop, **defaults: float | None) -> Stop:
-    """`defaults` apply where the job sets no limit on epochs, steps or time."""
+class ProblemSolver(Solver[SolverState], Protocol):
+    """A solver that minimises a `Problem`."""
+
+    def adopt(self, state: SolverState) -> SolverState:
+        """Take over a state from a solver whose loss had another shape, without moving its parameters."""
+
+    def warm_state(self, state: SolverState, overfits: bool) -> WarmState: ...
+
+
+def with_default_limit(stop: Stop, max_epochs: float) -> Stop:
+    """Add a limit on epochs, if the job sets none on epochs, steps or time."""
     is_limited = stop.max_epochs is not None or stop.max_steps is not None or stop.max_seconds is not None
-    return stop if is_limited else stop.model_copy(update=defaults)
+    return stop if is_limited else stop.model_copy(update={"max_epochs": max_epochs})
 
 
 def not_converged(state: State, stop_reason: str) -> Notice:
-    where = "short of the optimum" if state.gap is None else f"about {state.gap:.1g} (relative) above the optimum"
-    mend = "Rounding errors keep it from going on." if stop_reason == "stalled" else f"Raise `stop.{stop_reason}`."
-    return Notice(code="not_converged", message=f"The fit stopped {where}. {mend}")
+    where = "short of the optimum"
+    if state.gap is not None:
+        where = f"with a loss of {state.at.value:.4g}, of which it could still lose an estimated {_percent(state.gap)}"
+    fix = "Rounding errors keep it from going on." if stop_reason == "stalled" else f"Raise `stop.{stop_reason}`."
+    return Notice(code="not_converged", message=f"The fit stopped {where}. {fix}")
+
+
+def _percent(share: float) -> str:
+    return f"{min(share, 1):.0%}" if share >= 0.01 else f"{100 * share:.1g}%"
 
 
 def falls_short(stop_reason: str, stop: Stop) -> bool:

@@ -16,14 +16,14 @@ from numba import types
 from thalweg.shared.learn.kernels.compiling import INTEGER, MATRIX, REAL, given, helper, kernel
 from thalweg.shared.learn.objective import Evaluation
 from thalweg.shared.learn.rounds import Sums, stacked
-from thalweg.shared.learn.solvers.solver import State, limited
+from thalweg.shared.learn.solvers.solver import State, with_default_limit
 from thalweg.shared.records import Array, Record
 from thalweg.shared.spec.base import Notice
 from thalweg.shared.spec.optimizer import Optimizer, Stop
 
-_EARLY_UPDATES, _LATER_UPDATES, _UPDATES_A_STEP = 250, 500, 10
+_EARLY_UPDATES, _LATER_UPDATES, _UPDATES_PER_STEP = 250, 500, 10
 _EXAGGERATION = 12.0
-_MOST_ROWS_PAIR_BY_PAIR = 1500
+_MAX_ROWS_PAIR_BY_PAIR = 1500
 _WIDEST_CELL = 0.35  # at 0.5 the KL divergence ends 2% higher
 _SINGLE = types.float32
 
@@ -61,7 +61,7 @@ class Attract(Record):
 
 @kernel((given(REAL, 2), MATRIX))
 def repel_pair_by_pair(y: Array, out: Array) -> float:
-    """Each row's sum(q^2 (y_i - y_j)). Gives Z."""
+    """Each row's sum(q^2 (y_i - y_j)). Return Z."""
     xs, ys, total = y[:, 0].copy(), y[:, 1].copy(), 0.0
     for i in range(len(y)):
         along = across = 0.0
@@ -93,7 +93,7 @@ def _deposit(places: Array, grid: Array) -> None:
 
 @kernel((given(REAL, 2), given(_SINGLE, 2), MATRIX))
 def _read_field(places: Array, potential: Array, out: Array) -> float:
-    """The potential's gradient at each point. Gives the sum of its values."""
+    """The potential's gradient at each point. Return the sum of its values."""
     total = 0.0
     for point in range(len(places)):
         i, j = int(places[point, 0]), int(places[point, 1])
@@ -110,7 +110,7 @@ def _read_field(places: Array, potential: Array, out: Array) -> float:
 
 @lru_cache(4)
 def _spectrum(size: int, cell: float, level: int) -> Array:
-    """Of q - level on a periodic grid, less the blur of depositing and of reading."""
+    """Return the spectrum of q - level on a periodic grid, corrected for the blur of depositing and reading."""
     offsets, blur = (
         scipy.fft.fftfreq(size, 1 / (size * cell)) ** 2,
         (2 + np.cos(2 * np.pi * np.arange(size) / size)) / 3,
@@ -120,18 +120,18 @@ def _spectrum(size: int, cell: float, level: int) -> Array:
 
 
 def repel_on_a_grid(y: Array, out: Array) -> float:
-    """The same, as one convolution: sum(q^2 (y_i - y_j)) is minus half the gradient of sum(q)."""
+    """Like `repel_pair_by_pair`, as one convolution: sum(q^2 (y_i - y_j)) is minus half the gradient of sum(q)."""
     low = np.array([y[:, 0].min(), y[:, 1].min()])
     span = float((y - low).max()) + 1e-12
     cell = max(min(_WIDEST_CELL, 2 ** math.floor(math.log2(span / 32))), span / 2000)
-    nodes = 16 * math.ceil((span / cell + 5) / 16)  # in steps, so that the spectrum is seldom new
+    nodes = 16 * math.ceil((span / cell + 5) / 16)  # rounded up, so that the cached spectrum usually fits
     places, grid, size = (
         (y - low) / cell,
         np.zeros((nodes, nodes), np.float32),
         scipy.fft.next_fast_len(2 * nodes, True),
     )
     _deposit(places, grid)
-    level = int(span < 2)  # on a small map q is all but 1, and float32 would lose the rest
+    level = int(span < 2)  # on a small map q is nearly 1, so take the 1 out or float32 loses the rest
     # Axis by axis, to skip the rows that are only padding.
     waves = scipy.fft.fft(scipy.fft.rfft(grid, size), size, axis=0) * _spectrum(size, cell, level)
     potential = scipy.fft.irfft(scipy.fft.ifft(waves, axis=0, overwrite_x=True)[:nodes], size)
@@ -146,14 +146,14 @@ class TsneState(State):
     updates: int
 
 
-class Tsne:
+class TsneSolver:
     """Momentum with a gain for each coordinate. A step is ten updates, and an update is an epoch."""
 
     state_type = TsneState
 
     def __init__(self, attract: Callable[[Attract], Sums], start: Array, is_warm: bool, stop: Stop) -> None:
         self.attract, self.positions, self.early = attract, start, 0 if is_warm else _EARLY_UPDATES
-        self.limits = limited(stop, max_epochs=_EARLY_UPDATES if is_warm else _EARLY_UPDATES + _LATER_UPDATES)
+        self.limits = with_default_limit(stop, _EARLY_UPDATES if is_warm else _EARLY_UPDATES + _LATER_UPDATES)
 
     def settings(self, state: TsneState) -> Optimizer:
         return Optimizer()
@@ -167,7 +167,7 @@ class Tsne:
 
     def advance(self, state: TsneState) -> TsneState:
         at, velocity, gains = state.at, state.velocity, state.gains
-        for done in range(state.updates, last := state.updates + _UPDATES_A_STEP):
+        for done in range(state.updates, last := state.updates + _UPDATES_PER_STEP):
             rate = len(velocity) / (_EXAGGERATION if done < self.early else 1.0)
             gradient = at.gradient.reshape(-1, 2)
             if done == self.early:
@@ -177,14 +177,14 @@ class Tsne:
             velocity /= np.maximum(np.sqrt(velocity[:, :1] ** 2 + velocity[:, 1:] ** 2) / 5, 1)
             at = self._evaluate(at.parameters.reshape(-1, 2) + velocity, done + 1, with_loss=done + 1 == last)
         return TsneState(
-            at=at, velocity=velocity, gains=gains, updates=last, passes=_UPDATES_A_STEP, learning_rate=rate
+            at=at, velocity=velocity, gains=gains, updates=last, passes=_UPDATES_PER_STEP, learning_rate=rate
         )
 
     def _evaluate(self, y: Array, done: int, with_loss: bool) -> Evaluation:
         blocks = min(max(len(y) // 2000, 1), 16)
         attraction = stacked(self.attract(Attract(positions=y.astype(np.float32), blocks=blocks, with_loss=with_loss)))
         repulsion = np.empty_like(y)
-        total = (repel_pair_by_pair if len(y) <= _MOST_ROWS_PAIR_BY_PAIR else repel_on_a_grid)(y, repulsion)
+        total = (repel_pair_by_pair if len(y) <= _MAX_ROWS_PAIR_BY_PAIR else repel_on_a_grid)(y, repulsion)
         gradient = ((_EXAGGERATION if done < self.early else 1.0) * attraction[:, :2] - repulsion / total).ravel()
         value = float(attraction[:, 2].sum()) + math.log(total)
         return Evaluation(

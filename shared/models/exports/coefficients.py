@@ -6,15 +6,16 @@ import scipy  # which imports its parts on first use
 
 from thalweg.shared.models.exports.refusals import unexportable
 from thalweg.shared.models.model import FittedModel
+from thalweg.shared.models.parameters import listed_inputs, p_values
 from thalweg.shared.tables.cells import label_of
 from thalweg.shared.tables.download import as_csv, inert
 
 
 def coefficient_table(model: FittedModel) -> bytes:
-    """With 95% intervals where they are valid, and odds or rate ratios where the link gives them."""
-    if len(model.layers) > 1 or model.map:
-        raise unexportable("A table of coefficients", "a t-SNE map" if model.map else "a network")
-    listed, outputs = model.listed_inputs(), model.layers[0].shape[1]
+    """Return the table, with 95% intervals where they are valid, and odds or rate ratios where the link gives them."""
+    if not model.has_coefficients:
+        raise unexportable("A table of coefficients", model.architecture.description)
+    listed, outputs = listed_inputs(model), model.layers[0].shape[1]
     value = model.layers[0][listed].T.ravel()
     columns = (
         {"class": inert(pa.array(np.repeat([label_of(label) for label in model.classes or []], len(listed))))}
@@ -28,8 +29,12 @@ def coefficient_table(model: FittedModel) -> bytes:
         errors = np.where(errors > 0, errors, np.nan)
         reach = errors * (scipy.special.ndtri(0.975) if freedom is None else scipy.special.stdtrit(freedom, 0.975))
         ends = {"low": value - reach, "high": value + reach}
-        numbers |= {"std_error": errors, "p_value": model.p_values()[listed].T.ravel() + 0 * errors, **ends}
-    if ratio := {"logit": "odds_ratio", "softmax": "odds_ratio", "log": "rate_ratio"}.get(model.link):
+        numbers |= {
+            "std_error": errors,
+            "p_value": p_values(model.layers[0], model.uncertainty)[listed].T.ravel() + 0 * errors,
+            **ends,
+        }
+    if ratio := model.link.ratio:
         with np.errstate(over="ignore"):
             numbers |= {ratio: np.exp(value)} | {f"{ratio}_{end}": np.exp(bound) for end, bound in ends.items()}
     return as_csv(

@@ -1,7 +1,6 @@
 """A whole model as JSON or safetensors, and back."""
 
 import json
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,20 +8,20 @@ import safetensors.numpy
 from pydantic import BaseModel, ValidationError
 
 from thalweg.shared.errors import Invalid
-from thalweg.shared.features.encoding import Bag, Category, Feature, Number
 from thalweg.shared.models.exports.plain import from_coefficients
 from thalweg.shared.models.model import FittedModel
+from thalweg.shared.models.parameters import parameters_of
+from thalweg.shared.models.upgrades import model_from
 from thalweg.shared.records import Array
 from thalweg.shared.spec.explaining import explain
-from thalweg.shared.spec.losses import LOSSES
 from thalweg.shared.spec.model import PlainModel
 
-_FORMAT = {"format": "thalweg-model", "version": 1}
+_FORMAT = {"format": "thalweg-model", "version": 1}  # of the envelope; the model inside has a version of its own
 _TYPES = ("float64", "float32", "int64", "bool")
 
 
 def _document(value: Any, path: str, tensors: dict[str, Array] | None) -> Any:
-    """With each array written out, or else moved into `tensors` under its path."""
+    """Return the value as JSON, with each array either written out or moved into `tensors` under its path."""
     if isinstance(value, BaseModel):
         value = {name: getattr(value, name) for name in type(value).model_fields}
     if isinstance(value, dict):
@@ -38,7 +37,7 @@ def _document(value: Any, path: str, tensors: dict[str, Array] | None) -> Any:
 
 
 def as_json(model: FittedModel) -> bytes:
-    readable = model.parameters().model_dump(include={"coefficients", "positive"})
+    readable = parameters_of(model).model_dump(include={"coefficients", "positive"})
     return json.dumps(_FORMAT | readable | {"model": _document(model.replace(secants=None), "", None)}).encode()
 
 
@@ -49,7 +48,7 @@ def as_safetensors(model: FittedModel) -> bytes:
 
 
 def read_model(content: bytes) -> FittedModel:
-    """From outside, so nothing about it is taken on trust."""
+    """Read an export, or plain coefficients. It comes from outside, so all of it is checked."""
     document: Any = None
     try:
         tensors: dict[str, Array] = {}
@@ -61,10 +60,18 @@ def read_model(content: bytes) -> FittedModel:
             return _checked(from_coefficients(PlainModel.model_validate(document)))
         if {name: document[name] for name in _FORMAT} != _FORMAT:
             raise ValueError("it is of another format, or of a later version")
-        return _checked(FittedModel.model_validate(document["model"]).replace(secants=None))
+        return _checked(model_from(document["model"]).replace(secants=None))
     except ValidationError as error:
         cause = explain(error.errors(), document.get("model", document) if isinstance(document, dict) else None)
-    except (ValueError, TypeError, LookupError, OverflowError, RecursionError, safetensors.SafetensorError) as error:
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+        safetensors.SafetensorError,
+    ) as error:
         cause = f"{str(error)[:200]}."
     raise Invalid(
         "bad_model", f"Send a JSON or safetensors export, or `coefficients` by name. This is not one: {cause}"
@@ -81,33 +88,24 @@ def _array(item: dict[str, Any], tensors: dict[str, Array]) -> Any:
 
 
 def _checked(model: FittedModel) -> FittedModel:
-    encoding, spec, loss = model.encoding, model.written_spec.model, LOSSES[model.loss]
-    outputs = model.map.points.shape[1] if model.map else len(model.classes or []) if loss.link == "softmax" else 1
-    widths = [encoding.inputs - 1, *(spec.hidden if spec.type == "mlp" else []), outputs]
-    shapes = [(1 + before, after) for before, after in pairwise(widths)]
-    fits = {
-        "layers": [layer.shape for layer in model.layers] == shapes
-        and all(layer.dtype == float for layer in model.layers),
+    encoding, spec, family = model.encoding, model.written_spec.model, model.loss.family if model.loss else None
+    classes = len(model.classes or [])
+    outputs = model.map.points.shape[1] if model.map else classes if model.is_multiclass else 1
+    shapes = model.architecture.topology(spec, encoding.inputs, outputs).shapes
+    is_valid = {
+        "layers": [(layer.shape, layer.dtype) for layer in model.layers]
+        == [(shape, np.dtype(float)) for shape in shapes],
         "shown": model.shown.shape == (encoding.inputs,) and model.shown.dtype == bool,
-        "features": len(encoding.spans) == len(encoding.features) and all(map(_is_sound, encoding.features)),
-        "classes": outputs > 1
-        if loss.link == "softmax"
-        else len(model.classes or "ab") == 2 and (loss.classifies or not model.classes),
+        "features": len(encoding.spans) == len(encoding.features) and all(f.is_valid() for f in encoding.features),
+        "loss": (family is not None) == spec.traits.has_target,
+        "classes": classes > 1
+        if model.is_multiclass
+        else classes in ((0, 2) if family and family.classifies else (0,)),
         "uncertainty": not model.uncertainty or model.uncertainty.std_errors.shape == shapes[0],
-        "map": bool(model.map) == (spec.type == "tsne")
-        and (not model.map or model.map.positions.shape == (len(model.map.points), 2)),
+        "map": model.map.positions.shape == (len(model.map.points), 2) and not family if model.map else family,
         "rows": 0 <= model.rows < 2**62,
     }
-    if unsound := [part for part, is_sound in fits.items() if not is_sound]:
-        raise ValueError(f"its `{unsound[0]}` do not fit the rest")
-    json.dumps(_document(model, "", {}), allow_nan=False, ensure_ascii=False).encode()
+    if invalid := [field for field, valid in is_valid.items() if not valid]:
+        raise ValueError(f"its field `{invalid[0]}` does not fit the rest")
+    json.dumps(_document(model, "", {}), allow_nan=False, ensure_ascii=False).encode()  # it must export again
     return model
-
-
-def _is_sound(feature: Feature) -> bool:
-    kinds = {Number: ("number", "datetime"), Category: ("category",), Bag: ("text", "sparse")}[type(feature)]
-    if feature.term.kind not in kinds or not feature.means.shape == feature.spreads.shape == (len(feature.keys),):
-        return False
-    if isinstance(feature, Bag):
-        return isinstance(feature.vocabulary, list) == (feature.term.kind == "text")
-    return feature.width > 0 and (not isinstance(feature, Number) or (feature.width <= 2 and feature.scale > 0))

@@ -45,7 +45,7 @@ def print_result(client: "Client", job: "Job") -> None:
     assert reply.progress and reply.metrics and reply.started_at and reply.finished_at
     spec, seconds = reply.spec, (reply.finished_at - reply.started_at).total_seconds()
     event = "" if spec.positive is None else f" = {spec.positive}"
-    network = f"a network with hidden layers {spec.model.hidden}, " * (spec.model.type == "mlp")
+    network = f"a network with hidden layers {spec.model.hidden}, " * ("hidden" in spec.model.traits.settings)
     what = (
         f"a t-SNE map, in dataset {reply.map}"
         if reply.map
@@ -60,7 +60,7 @@ def print_result(client: "Client", job: "Job") -> None:
         )
     print()
     print_metrics({"training rows": reply.metrics, "validation rows": reply.metrics.get("validation")})
-    if spec.model.type == "linear":
+    if spec.model.traits.is_linear:
         print()
         _print_coefficients(model.parameters())
     if reply.warnings:
@@ -102,3 +102,5 @@ def _print_coefficients(parameters: "Parameters") -> None:
     print_table(
         [title, *columns], ([": ".join(key), *(column.get(key) for column in columns.values())] for key in keys)
     )
+    for name, value in parameters.loss_parameters.items():
+        print(f"Estimated {name}: {_cell(value)}")

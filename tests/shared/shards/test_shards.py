@@ -1,4 +1,4 @@
-"""Over many parts and shards, the survey is that of the whole table, and every row arrives once and whole."""
+"""Over many parts and shards, the statistics are those of the whole table, and every row arrives once and whole."""
 
 import numpy as np
 import pyarrow as pa
@@ -6,10 +6,11 @@ import pytest
 import scipy.sparse
 
 from thalweg.client.tables import as_arrow
-from thalweg.shared.features.encoder import encode
-from thalweg.shared.features.roles import plan_job
-from thalweg.shared.features.statistics import SurveyParts
-from thalweg.shared.learn.form import Form
+from thalweg.shared.features.collecting import CollectStatistics
+from thalweg.shared.features.encoder import fit_encoding
+from thalweg.shared.features.roles import assign_roles
+from thalweg.shared.learn.kernels.calls import margins_of
+from thalweg.shared.learn.topology import Topology
 from thalweg.shared.readers.sources import MadeSource
 from thalweg.shared.shards.building import CutShards, GatherShards, ScatterParts
 from thalweg.shared.shards.layout import Layout, ShardSet
@@ -46,12 +47,14 @@ def test_shards_hold_the_table(tmp_path, monkeypatch, small, scattered, shards):
         return tree.total()
 
     spec = JobSpec(target="y", weight="w", categorical=["level"], shards=shards)
-    encoding, survey = encode(
-        plan_job(spec, stored.columns, ROWS, None),
+    encoding, statistics = fit_encoding(
+        assign_roles(spec, stored.columns, ROWS, None),
         None,
-        lambda response, terms: total(SurveyParts(table=stored.table, response=response, split=None, terms=terms)),
+        lambda response, terms: total(
+            CollectStatistics(table=stored.table, response=response, split=None, terms=terms)
+        ),
     )
-    counted, moments = (weight > 0) & ~np.isnan(gappy), survey.numbers["gappy"]
+    counted, moments = (weight > 0) & ~np.isnan(gappy), statistics.numbers["gappy"]
     mean, is_event = np.average(gappy[counted], weights=weight[counted]), columns["y"] > 0
     assert (moments.rows, moments.mean) == (counted.sum(), pytest.approx(mean, rel=1e-13))
     assert moments.squares == pytest.approx(weight[counted] @ (gappy[counted] - mean) ** 2, rel=1e-8)
@@ -59,17 +62,17 @@ def test_shards_hold_the_table(tmp_path, monkeypatch, small, scattered, shards):
     assert moments.lows == [gappy[counted & side].min() for side in (~is_event, is_event)]
     assert moments.highs == [gappy[counted & side].max() for side in (~is_event, is_event)]
 
-    layout = Layout.of(encoding, ROWS, sparse.nnz, spec).replace(small=small)
+    layout = Layout.of(encoding, ROWS, sparse.nnz, spec, reweighted=False).replace(small=small)
     rows = Rows(table=stored.table, split=None, encoding=encoding, weights=np.ones(1))
     ends = np.array(total(ScatterParts(layout=layout, pieces="pieces", rows=rows)))
     gather = GatherShards(layout=layout, pieces="pieces", folder="shards", ends=ends)
-    cut = CutShards(layout=layout, folder="shards", rows=rows, kept=survey.kept)
+    cut = CutShards(layout=layout, folder="shards", rows=rows, kept=statistics.kept)
     counts, entries = zip(*total(gather if scattered else cut), strict=True)
     made = [ShardSet(folder="shards", layout=layout, rows=counts, entries=entries).map(n, blobs) for n in range(shards)]
     order = np.concatenate([shard.target for shard in made]).astype(int) + 900
     assert sorted(order) == list(np.flatnonzero(weight))
     assert list(np.concatenate([shard.weight for shard in made])) == list(weight[order])
-    parameters, form = random.standard_normal(encoding.inputs), Form(loss_name="squared", inputs=encoding.inputs)
+    parameters, topology = random.standard_normal(encoding.inputs), Topology(inputs=encoding.inputs)
     named = dict(zip(encoding.names, encoding.coefficients(parameters[:, None])[:, 0], strict=True))
     expected = (
         named["(intercept)"]
@@ -78,5 +81,5 @@ def test_shards_hold_the_table(tmp_path, monkeypatch, small, scattered, shards):
         + np.array([named[f"level={code}"] for code in level])
         + sparse @ [named[str(index)] for index in range(30)]
     )
-    margins = np.concatenate([form.margins(shard, parameters, 0, shard.rows)[0] for shard in made])
+    margins = np.concatenate([margins_of(topology, shard, parameters, 0, shard.rows)[0] for shard in made])
     assert margins == pytest.approx(expected[order], abs=1e-8 if small else 1e-5)

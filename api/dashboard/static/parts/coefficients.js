@@ -3,7 +3,7 @@
 import { get, path, send } from "../api.js";
 import { chart, colour, dots, guide, plain, titled } from "../chart.js";
 import { h } from "../dom.js";
-import { number } from "../format.js";
+import { inWords, number } from "../format.js";
 import { card, table } from "../widgets.js";
 
 const [MOST_PLOTTED, MOST_LISTED] = [16, 200];
@@ -41,7 +41,7 @@ function effects(rows) {
 }
 
 export async function coefficients(model) {
-  const [csv, { scales }] = await Promise.all([
+  const [csv, { scales, loss_parameters }] = await Promise.all([
     send("GET", path`v1/models/${model.id}/export`, { query: { format: "csv" }, read: "text" }),
     get(path`v1/models/${model.id}/parameters`),
   ]);
@@ -59,10 +59,11 @@ export async function coefficients(model) {
   ].filter(Boolean);
   const isCut = rows.length > MOST_LISTED;
   const remark = isCut ? `The ${MOST_LISTED} strongest of ${number(rows.length)}.` : !has("low") && "No intervals are valid for this fit.";
+  const estimates = Object.entries(loss_parameters).map(([name, value]) => `${inWords(name)}: ${number(value)}. `);
   const plotted = strongest.filter(strength).slice(0, MOST_PLOTTED);
   return h(
     "div.pair",
-    card("Coefficients", h("small", remark), table(columns, isCut ? strongest.slice(0, MOST_LISTED) : rows, ".capped")),
+    card("Coefficients", h("small", estimates, remark), table(columns, isCut ? strongest.slice(0, MOST_LISTED) : rows, ".capped")),
     plotted.length > 0 && card("Strongest effects", has("low") && h("small", "With 95% intervals"), effects(plotted)),
   );
 }

@@ -5,8 +5,8 @@ import { chart, colour, dots, plain, titled } from "../chart.js";
 import { awaiting, card } from "../widgets.js";
 
 const INTERCEPT = "(intercept)";
-const logistic = (margin) => 1 / (1 + Math.exp(-margin));
-const MEANS = { logistic, poisson: Math.exp, gamma: Math.exp, tweedie: Math.exp };
+// By link. Others, such as a hinge's, give a margin that is on no scale that the data has.
+const INVERSE_LINKS = { identity: (margin) => margin, log: Math.exp, logit: (margin) => 1 / (1 + Math.exp(-margin)) };
 
 /** Null unless the model is a function of one numeric column. */
 export function fittedLine(tracks, labels) {
@@ -15,10 +15,8 @@ export function fittedLine(tracks, labels) {
   const names = Object.keys(tracks[0].points[0].parameters);
   const isPlain = names.every((name) => [INTERCEPT, feature, `${feature}:missing`].includes(name));
   if (others.length || !isPlain || !names.includes(feature) || spec.offset || spec.exposure) return null;
-  if (spec.model.loss.includes("hinge")) return null; // its margin is on no scale that the data has
   const plot = chart("The fit over the data", ".tall");
-  const mean = MEANS[spec.model.loss] ?? ((margin) => margin);
-  let [rows, paths] = [null, []];
+  let [rows, paths, mean] = [null, [], null];
 
   function draw(reached) {
     paths = reached;
@@ -44,7 +42,12 @@ export function fittedLine(tracks, labels) {
   }
 
   async function load() {
-    const { data } = await get(path`v1/datasets/${spec.dataset}/sample`, { column: [feature, spec.target] });
+    const [losses, { data }] = await Promise.all([
+      get("v1/losses"),
+      get(path`v1/datasets/${spec.dataset}/sample`, { column: [feature, spec.target] }),
+    ]);
+    mean = INVERSE_LINKS[losses[spec.model.loss].link];
+    if (!mean) return void element.remove();
     const events = [spec.positive ?? []].flat().map(String);
     const asNumber = (cell) => (cell === null || !events.length ? cell : Number(events.includes(String(cell))));
     rows = { x: data[feature], y: data[spec.target].map(asNumber) };
@@ -52,5 +55,6 @@ export function fittedLine(tracks, labels) {
     return plot;
   }
 
-  return { element: card("The fit over the data", null, awaiting(load())), draw };
+  const element = card("The fit over the data", null, awaiting(load()));
+  return { element, draw };
 }

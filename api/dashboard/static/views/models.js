@@ -12,7 +12,8 @@ import { predictionForm } from "../parts/prediction.js";
 import { action, awaiting, badge, card, empty, heading, link, linkButton, table, warnings } from "../widgets.js";
 
 const FORMATS = { json: "JSON", safetensors: "safetensors", onnx: "ONNX", sql: "SQL", csv: "CSV" };
-const EXPORTS = { linear: Object.keys(FORMATS), mlp: ["json", "safetensors", "onnx"], tsne: ["json", "safetensors"] };
+const FOR_ANY_MODEL = ["json", "safetensors"];
+const EXPORTS = { linear: Object.keys(FORMATS), mlp: [...FOR_ANY_MODEL, "onnx"] };
 
 export async function modelsView({ query }) {
   const [{ items, next }, names] = await Promise.all([
@@ -37,7 +38,7 @@ export async function modelsView({ query }) {
 
 function downloads(model, job) {
   const errors = h("div.stack");
-  const buttons = EXPORTS[model.spec.model.type].map((format) =>
+  const buttons = (EXPORTS[model.spec.model.type] ?? FOR_ANY_MODEL).map((format) =>
     action(FORMATS[format], errors, () => download(path`v1/models/${model.id}/export`, { format }, `${model.id}.${format}`)),
   );
   const places = job?.map && action("Map as CSV", errors, () => download(path`v1/datasets/${job.map}/download`, {}, `${job.map}.csv`));

@@ -1,0 +1,112 @@
+"""The first half of any fit, up to its shards: spec, roles, statistics, terms and layout."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pydantic import ByteSize
+
+from thalweg.shared.features.compatibility import columns_of
+from thalweg.shared.features.encoder import fit_encoding
+from thalweg.shared.features.encoding import Encoding
+from thalweg.shared.features.expressions import columns_read
+from thalweg.shared.features.roles import Roles, assign_roles
+from thalweg.shared.features.statistics import Statistics
+from thalweg.shared.learn.architecture import Sizes
+from thalweg.shared.learn.links import IDENTITY
+from thalweg.shared.learn.topology import Topology
+from thalweg.shared.limits import enforce
+from thalweg.shared.models.model import FittedModel
+from thalweg.shared.models.storage import load_model
+from thalweg.shared.records import Array
+from thalweg.shared.shards.cache import ShardCache
+from thalweg.shared.shards.layout import Layout
+from thalweg.shared.shards.work import Runner
+from thalweg.shared.spec.job import JobSpec
+
+_MEMORY_AT_REST = 400 * 2**20
+
+
+@dataclass(frozen=True)
+class FitContext:
+    roles: Roles
+    statistics: Statistics
+    encoding: Encoding
+    layout: Layout
+    sparse_entries: float  # of all rows
+    parent: FittedModel | None
+    cache: ShardCache  # of the training rows
+
+    @property
+    def spec(self) -> JobSpec:
+        return self.roles.spec
+
+    @property
+    def rows(self) -> int:
+        return self.statistics.target.rows
+
+    @property
+    def target_spread(self) -> float:
+        return math.sqrt(self.statistics.target.variance)
+
+    @cached_property
+    def topology(self) -> Topology:
+        loss = self.roles.loss
+        scale = self.target_spread or 1.0 if loss and loss.family.link is IDENTITY else 1.0
+        outputs = self.encoding.response.target.outputs
+        return self.roles.architecture.topology(self.spec.model, self.encoding.inputs, outputs, scale)
+
+    def parameters(self, layers: list[Array]) -> Array:
+        """Convert layers, as a model stores them, to the solvers' vector."""
+        with np.errstate(over="ignore", invalid="ignore"):  # a start that overflows is refused with its first loss
+            *body, last = self.encoding.parameters(layers[0]), *layers[1:]
+        return np.concatenate([*(layer.ravel() for layer in body), last.ravel() / self.topology.output_scale])
+
+    def layers(self, parameters: Array) -> list[Array]:
+        """Convert the solvers' vector to layers, as a model stores them."""
+        first, *later = self.topology.layers(parameters)
+        *body, last = self.encoding.coefficients(first), *later
+        return [*body, last * self.topology.output_scale]
+
+    def resolved_spec(self, **changes: Any) -> JobSpec:
+        """Return the spec with its columns, validation and shards spelled out, and with these changes."""
+        roles = self.roles
+        leaves = columns_read(*(term.value for term in roles.terms + roles.factors))
+        resolved = {
+            "features": list(dict.fromkeys(term.column for term in roles.terms)),
+            "categorical": list(dict.fromkeys(leaf.column for leaf in leaves if leaf.type == "category")),
+            "text": list(dict.fromkeys(leaf.column for leaf in leaves if leaf.type == "text")),
+            "validation": roles.validation or self.spec.validation,
+            "shards": self.layout.shards,
+        }
+        return self.spec.model_copy(update=resolved | changes)
+
+
+def prepare(runner: Runner, spec: JobSpec) -> FitContext:
+    whole = ShardCache.of(runner, str(spec.dataset))
+    parent = load_model(runner.store, spec.warm_start.model) if spec.warm_start else None
+    roles = assign_roles(spec, *columns_of(whole.dataset), parent)
+    cache = whole.side(roles.split(held_out=False))
+    encoding, statistics = fit_encoding(roles, parent, cache.statistics)
+    entries = sum(float(statistics.counts[bag.name].sums[:, 0].sum()) for bag in encoding.bags)
+    reweighted = roles.spec.model.class_weight is not None
+    layout = Layout.of(encoding, statistics.target.rows, entries, roles.spec, reweighted)
+    context = FitContext(roles, statistics, encoding, layout, entries, parent, cache)
+    _enforce_limits(context, runner.store.settings.threads)
+    return context
+
+
+def _enforce_limits(context: FitContext, threads: int) -> None:
+    """Refuse a fit before it takes its worker down. Mapped shards do not count, since the system can page them out."""
+    layout, topology = context.layout, context.topology
+    enforce("parameters", topology.size, f"The model would have {topology.size:,} parameters")
+    at_once = min(threads, layout.shards)
+    to_shuffle = 3 * at_once * layout.size(context.rows, int(context.sparse_entries)) // layout.shards
+    sizes = Sizes(context.rows, topology.inputs, 1 + layout.dense, topology.outputs)
+    needed = (
+        _MEMORY_AT_REST + to_shuffle + context.roles.architecture.working_memory(context.spec.model, sizes, at_once)
+    )
+    fix = "Use fewer features, more shards or a smaller model."
+    enforce("memory", needed, f"The job needs about {ByteSize(needed).human_readable()} of memory", fix)

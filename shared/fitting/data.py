@@ -1,0 +1,57 @@
+"""A supervised job's rows as shards, and the best constant model of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from thalweg.shared.features.encoder import target_means
+from thalweg.shared.fitting.context import FitContext
+from thalweg.shared.learn.baseline import ConstantModels, shares_of_classes
+from thalweg.shared.learn.family import Family
+from thalweg.shared.learn.loss import Loss
+from thalweg.shared.learn.problem import Baseline
+from thalweg.shared.learn.shape import with_best_shape
+from thalweg.shared.models.evaluating import HeldOut
+from thalweg.shared.records import Array
+from thalweg.shared.shards.cache import ShardCache
+from thalweg.shared.shards.rounds import StoredShards
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    shards: StoredShards
+    held_out: HeldOut | None
+    mean_weight: float  # of the user's weights; the shards' have a mean of 1
+    constants: ConstantModels
+    loss: Loss  # if its shape is estimated, with a first estimate
+    baseline: Baseline
+
+
+def training_data(context: FitContext) -> TrainingData:
+    loss, encoding, target = context.roles.loss, context.encoding, context.statistics.target
+    assert loss is not None
+    mean_weight, means, class_weights = target.weight / target.rows, target_means(encoding, context.statistics), None
+    if context.spec.model.class_weight:
+        shares = shares_of_classes(means)
+        class_weights, means = 1 / (len(shares) * shares), np.full(len(means), 1 / len(shares))
+    weights = (np.ones(1) if class_weights is None else class_weights) / mean_weight
+    shards = context.cache.shards(context.statistics, encoding, context.layout, weights)
+    held_out = _held_out(context, loss.family, class_weights)
+    constants = ConstantModels(shards, loss.family, means, context.target_spread, encoding.response.has_offset)
+    margins = constants.best_margins(loss)
+    inherited = context.parent.loss if context.parent else None
+    if loss.family.estimated_shape and inherited and inherited.name == loss.name:
+        loss = inherited
+    else:
+        loss = with_best_shape(constants.shards, constants.topology, loss, margins)
+    return TrainingData(shards, held_out, mean_weight, constants, loss, constants.baseline(loss, margins))
+
+
+def _held_out(context: FitContext, family: Family, class_weights: Array | None) -> HeldOut | None:
+    if not (validation := context.roles.validation):
+        return None
+    if validation.dataset:
+        cache = ShardCache.of(context.cache.runner, validation.dataset)
+    else:
+        cache = context.cache.side(context.roles.split(held_out=True))
+    return HeldOut(cache, context.encoding, family, class_weights)

@@ -1,0 +1,75 @@
+"""One attempt at a fit, step by step, from its start or from a checkpoint."""
+
+import time
+from typing import Any
+
+from thalweg.shared.fitting.checkpoint import Checkpoint, upgraded
+from thalweg.shared.fitting.context import FitContext
+from thalweg.shared.fitting.data import training_data
+from thalweg.shared.fitting.embedding import EmbeddingTraining
+from thalweg.shared.fitting.supervised import SupervisedTraining
+from thalweg.shared.fitting.training import Training
+from thalweg.shared.learn.architecture import Supervised
+from thalweg.shared.spec.job import JobSpec
+from thalweg.shared.spec.progress import Point, Progress
+
+
+class Run:
+    def __init__(self, context: FitContext, unpacked_checkpoint: dict[str, Any] | None) -> None:
+        saved = upgraded(unpacked_checkpoint) if unpacked_checkpoint else None
+        self.rows, self.separated = context.rows, bool(saved and saved["separated"])
+        self.training: Training = (
+            SupervisedTraining(context, training_data(context), self.separated)
+            if isinstance(context.roles.architecture, Supervised)
+            else EmbeddingTraining(context)
+        )
+        self._began = time.monotonic() - (saved["seconds"] if saved else 0)
+        descent = self.training.descent
+        self.position = descent.restore(saved["position"]) if saved else descent.start()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def advance(self) -> None:
+        self.position = self.training.descent.advance(self.position)
+
+    def restart_if_unbounded(self) -> bool:
+        """If the fit has turned out to have no finite optimum, start it again with a ridge, as its next step."""
+        if training := self.training.with_a_ridge(self.position):
+            self.training, self.separated = training, True
+            self.position = training.descent.start(after=self.position)
+        return training is not None
+
+    def stop_reason(self, last_reported_step: int) -> str | None:
+        """A replay goes at least as far as clients have already seen, whatever the clock or a new limit says."""
+        if self.position.step < last_reported_step and not self.position.state.verdict:
+            return None
+        return self.training.descent.stop_reason(self.position, self.seconds)
+
+    def resolved_spec(self) -> JobSpec:
+        descent = self.training.descent
+        found = {"optimizer": descent.solver.settings(self.position.state), "stop": descent.limits}
+        return self.training.spec.model_copy(update=found)
+
+    def report(self, workers: int) -> tuple[Point, Progress, Checkpoint]:
+        """Describe the current step."""
+        position, at, seconds = self.position, self.position.state.at, self.seconds
+        reached = {"step": position.step, "epoch": position.epoch, "loss": at.value}
+        point = Point(
+            **reached,
+            estimated=at.estimated,
+            validation_loss=position.validation_loss,
+            gradient_norm=at.gradient_norm,
+            step_size=position.step_size,
+            learning_rate=position.state.learning_rate,
+            seconds=seconds,
+            parameters=self.training.named(at.parameters),
+        )
+        progress = Progress(
+            **reached,
+            rows_per_second=position.epoch * self.rows / seconds or None,
+            eta_seconds=self.training.descent.remaining_seconds(position, seconds),
+            workers=workers,
+        )
+        return point, progress, Checkpoint(position=position, seconds=seconds, separated=self.separated)

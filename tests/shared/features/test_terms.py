@@ -1,0 +1,141 @@
+"""The contract of a term, run over the registry: all that computes a term agrees with its expression."""
+
+import contextlib
+import datetime
+import json
+import sqlite3
+
+import numpy as np
+import onnxruntime
+import pyarrow as pa
+import pytest
+
+from tests.shared.fits import cache_of, local_store, model_here
+from thalweg import Invalid
+from thalweg.shared.features.terms import TERMS
+from thalweg.shared.fitting.warm import carry_inputs
+from thalweg.shared.learn.expressions import Scope
+from thalweg.shared.learn.kernels.calls import margins_of
+from thalweg.shared.learn.topology import Topology
+from thalweg.shared.models.evaluating import HeldOut
+from thalweg.shared.models.exports.onnx_graph import as_onnx
+from thalweg.shared.models.exports.portable import as_json, as_safetensors, read_model
+from thalweg.shared.models.exports.sql import as_sql
+from thalweg.shared.models.predicting import predict
+from thalweg.shared.readers import inline
+from thalweg.shared.readers.libsvm import SPARSE
+from thalweg.shared.records import pack
+
+ROWS = 400
+# The kinds that ONNX and SQL cannot express. Every other kind must export.
+NOT_EXPORTED = {"date", "calendar", "words", "sparse"}
+JOB = {"target": "y", "text": ["note"], "bins": {"size": [-1, 0.5]}, "interactions": [["x", "group"], ["x", "size"]]}
+
+
+def rows(seed):
+    """A column of every type, with missing cells. Each seed has levels, words and indices that no other has."""
+    random = np.random.default_rng(seed)
+
+    def with_gaps(cells):
+        return [None if random.random() < 0.1 else cell for cell in cells]
+
+    times = [datetime.datetime(2024, 1, 1) + datetime.timedelta(hours=int(h)) for h in random.integers(9999, size=ROWS)]
+    return {
+        "y": random.standard_normal(ROWS).tolist(),
+        "x": with_gaps(random.normal(50 + seed, 10, ROWS).tolist()),
+        "size": with_gaps((random.integers(-4, 4, ROWS) / 2).tolist()),  # some are exactly on an edge
+        "group": with_gaps(random.choice(["a", "b'c", f"only {seed}"], ROWS).tolist()),
+        "day": with_gaps(time.isoformat() for time in times),
+        "note": with_gaps(" ".join(random.choice(["red", "Café", "far", f"w{seed}"], 3)) for _ in range(ROWS)),
+        "features": [[(int(random.integers(3)), random.random()), (5 + seed, 2.0)] for _ in range(ROWS)],
+    }
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    with local_store(tmp_path_factory.mktemp("home")) as store, pytest.MonkeyPatch.context() as patch:
+        # Rows in a request cannot be sparse, so pass that column on as it is.
+        column = inline._column
+        patch.setattr(
+            inline, "_column", lambda cells: pa.array(cells, SPARSE) if isinstance(cells[0], list) else column(cells)
+        )
+        yield store
+
+
+@pytest.fixture(scope="module")
+def fitted(store):
+    return model_here(store, rows(0), **JOB, name="parent", model={"l2": 1})
+
+
+@pytest.fixture(params=TERMS)
+def model(request, fitted):
+    """A model with only the features of one kind, and random coefficients."""
+    features = [feature for feature in fitted.encoding.features if feature.term.kind == request.param]
+    assert features, "give `rows` and `JOB` what this kind of term needs"
+    encoding = fitted.encoding.replace(features=features)
+    layer = np.random.default_rng(0).standard_normal((encoding.inputs, 1))
+    return fitted.replace(encoding=encoding, layers=[layer], shown=np.ones(encoding.inputs, bool))
+
+
+def stored_columns(cache):
+    return cache.table.read(cache.runner.store.blobs, 0, [column.name for column in cache.dataset.columns])
+
+
+@pytest.mark.parametrize("seed", [0, 1], ids=["training rows", "new rows"])
+def test_shards_agree_with_the_expression(store, model, seed):
+    with cache_of(store, rows(seed)) as cache:
+        expected = predict(model, columns := stored_columns(cache), ROWS).values
+        shard = HeldOut(cache, model.encoding, model.loss.family).shards.shards.map(0, store.blobs)
+    parameters = np.append(model.encoding.parameters(model.layers[0]), 0)  # the last is for unseen levels
+    margins = margins_of(Topology(inputs=len(parameters)), shard, parameters, 0, ROWS)[0]
+    in_table, in_shard = np.argsort(columns["y"].to_numpy()), np.argsort(shard.target)
+    assert margins[in_shard] == pytest.approx(expected[in_table], rel=1e-9, abs=1e-9) and np.ptp(expected) > 0
+
+
+def test_the_statistics_are_those_of_the_inputs_and_contributions_add_up(store, model):
+    with cache_of(store, rows(0)) as cache:
+        scope = Scope(stored_columns(cache))
+    total = model.layers[0][0]
+    for feature in model.encoding.features:
+        inputs = feature.contribution(np.eye(feature.width)).evaluate(scope)
+        assert feature.means == pytest.approx(inputs.mean(axis=0))
+        assert feature.spreads == pytest.approx(inputs.std(axis=0), abs=1e-9)
+        total = total + inputs @ model.layers[0][model.encoding.spans[feature.name]]
+    assert total == pytest.approx(model.margin.evaluate(scope))
+
+
+def test_names_are_unique_and_the_model_survives_an_export(model):
+    assert len(set(model.encoding.names)) == model.encoding.inputs
+    for export in (as_json, as_safetensors):
+        assert pack(read_model(export(model))) == pack(model.replace(secants=None))
+
+
+def test_a_child_starts_as_the_same_function(store, model):
+    child = model_here(store, rows(1), **JOB, warm_start={"model": "parent"}).encoding
+    carried = carry_inputs(model, child)
+    with cache_of(store, rows(1)) as cache:
+        scope = Scope(stored_columns(cache))
+    assert not carried.warnings
+    assert child.first_layer(carried.layer).evaluate(scope) == pytest.approx(model.margin.evaluate(scope))
+
+
+def test_onnx_and_sql_agree_with_the_expression_or_refuse_by_name(store, model):
+    data, reads = rows(1), model.encoding.reads
+    if model.encoding.features[0].term.kind in NOT_EXPORTED:
+        for export in (as_onnx, as_sql):
+            with pytest.raises(Invalid, match=repr(next(iter(reads)))):
+                export(model)
+        return
+    with cache_of(store, data) as cache:
+        expected = predict(model, stored_columns(cache), ROWS).values
+    feed = {
+        name: np.array(data[name], float) if kind == "number" else np.array([cell or "" for cell in data[name]], object)
+        for name, kind in reads.items()
+    }
+    assert onnxruntime.InferenceSession(as_onnx(model)).run(None, feed)[0] == pytest.approx(expected, abs=1e-9)
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        database.execute(f"CREATE TABLE t ({', '.join(map(json.dumps, reads))})")
+        cells = zip(*(data[name] for name in reads), strict=True)
+        database.executemany(f"INSERT INTO t VALUES ({', '.join('?' * len(reads))})", cells)
+        found = [value for (value,) in database.execute(f"SELECT {as_sql(model).decode()} FROM t")]
+    assert found == pytest.approx(expected, abs=1e-9)
