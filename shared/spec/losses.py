@@ -14,6 +14,7 @@ LOSSES: dict[str, str | None] = {
     "hinge": None,
     "squared_hinge": None,
     "poisson": None,
+    "negative_binomial": None,
     "gamma": None,
     "tweedie": "power",
 }

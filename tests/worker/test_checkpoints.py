@@ -43,6 +43,7 @@ JOBS = {
     "auto": EVENT,
     "lasso": {**EVENT, "model": {"l1": 1e-3}, "stop": {"max_steps": 12}},
     "quantile": {**AMOUNT, "model": {"loss": "quantile"}, "stop": {"max_steps": 12}},
+    "negative binomial": {"target": "count", "model": {"loss": "negative_binomial"}},
     "softmax": {"target": "third", "stop": {"max_steps": 8}},
     "network": {**EVENT, "model": {"type": "mlp", "hidden": [8, 4], "dropout": 0.1}, "stop": {"max_steps": 8}},
     "tsne": {"model": {"type": "tsne"}, "stop": {"max_steps": 30}},
@@ -55,6 +56,7 @@ CASES += [("large and wide", job) for job in ("auto", "gd", "adam", "lasso", "so
 def test_stopping_after_every_step_changes_nothing(store, monkeypatch, table, job):
     fields, frame = JOBS[job], TABLES[table]()
     frame = frame.assign(third=pd.qcut(frame["amount"], 3, list("abc"))) if job == "softmax" else frame
+    frame = frame.assign(count=frame.pop("amount").abs().round() ** 2) if job == "negative binomial" else frame
     _, job, expected = run(store, JobRequest(data=frame.to_dict("list"), **fields))
     add = Recorder.add
 
