@@ -1,11 +1,11 @@
-"""Errors that users see. The API sends them as problems, and the client raises them again."""
+"""Errors that users see. The API sends each as a JSON problem response, and the client raises it again."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class ThalwegError(Exception):
-    """A stable `code` for programs, and a `message` that names the cause and the mend."""
+    """An error with a stable `code` for programs, and a `message` that says what is wrong and how to fix it."""
 
     status = 500
 
@@ -23,7 +23,7 @@ class NotFound(ThalwegError):
 
 
 class Conflict(ThalwegError):
-    """The request is sound, but not in the state that the thing is in."""
+    """The request is valid, but the current state of the resource does not allow it."""
 
     status = 409
 
@@ -39,6 +39,8 @@ class Invalid(ThalwegError):
 
 
 class Busy(ThalwegError):
+    """The service has too much work waiting. Try again later."""
+
     status = 429
 
 
@@ -57,14 +59,15 @@ class Failed(ThalwegError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest right name, or else lists the right ones."""
+    """Return a sentence that suggests the known name closest to `name`, or lists the known names if none is close."""
     by_folded = {other.casefold(): other for other in known}
     if nearest := difflib.get_close_matches(name.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[nearest[0]]!r}?"
     return f"There are: {listing(by_folded.values())}."
 
 
-def listing(names: Iterable[object], most: int = 10) -> str:
+def listing(names: Iterable[object], max_shown: int = 10) -> str:
+    """Return the names for a message, such as `'a', 'b' and 3 more`, or `none` if there are no names."""
     shown = [repr(name) for name in names]
-    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return (", ".join(shown[:most]) or "none") + rest
+    rest = f" and {len(shown) - max_shown:,} more" if len(shown) > max_shown else ""
+    return (", ".join(shown[:max_shown]) or "none") + rest

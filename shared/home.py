@@ -1,4 +1,8 @@
-"""How a client finds the service that runs on a home folder. File locks, so that kill -9 leaves no lie behind."""
+"""How a client finds the service that runs on a home folder.
+
+It relies on file locks. The system releases them when a process dies, even by `kill -9`, so a dead service never looks
+alive.
+"""
 
 import fcntl
 import functools
@@ -7,11 +11,13 @@ import os
 from pathlib import Path
 from typing import IO
 
-SERVICE = "service"  # locked by the service, which writes its URL in it
-CLIENTS = "clients.lock"  # shared by clients; a service that a client started stops when it can take it
+# The service locks this file while it runs, and writes its URL in it.
+SERVICE = "service"
+# Each client holds a shared lock on this file. A service that a client started stops when no client holds the lock.
+CLIENTS = "clients.lock"
 
 
-@functools.lru_cache(64)  # it is asked of every request
+@functools.lru_cache(64)  # Cached because it is called for every request.
 def is_loopback(host: str) -> bool:
     try:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
@@ -20,20 +26,26 @@ def is_loopback(host: str) -> bool:
 
 
 def folder(given: Path | str | None = None) -> Path:
-    """Known without the other settings, which are slow to import."""
+    """Return the home folder: `given`, else THALWEG_HOME, else `~/.thalweg`.
+
+    This does not use the settings module, which is slow to import.
+    """
     return Path(given or os.environ.get("THALWEG_HOME") or "~/.thalweg").expanduser().absolute()
 
 
 def inside(home: Path, name: str) -> Path:
+    """Return the path of `name` in the home folder. Create the folder, for its owner only, if it does not exist."""
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     return home / name
 
 
 def open_lock(home: Path, name: str) -> IO[str]:
+    """Open or create a lock file in the home folder. This does not take the lock."""
     return inside(home, name).open("a+")
 
 
 def try_lock(file: IO[str], mode: int = fcntl.LOCK_EX) -> bool:
+    """Try to lock the file without waiting, and return whether that worked."""
     try:
         fcntl.flock(file, mode | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -42,7 +54,7 @@ def try_lock(file: IO[str], mode: int = fcntl.LOCK_EX) -> bool:
 
 
 def service_url(home: Path) -> str | None:
-    """None if no service runs here, and empty while one is starting."""
+    """Return the service's URL, an empty string while the service is starting, or None if no service runs here."""
     with open_lock(home, SERVICE) as file:
         if try_lock(file, fcntl.LOCK_SH):
             return None

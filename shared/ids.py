@@ -3,5 +3,5 @@ import time
 
 
 def new_id(prefix: str) -> str:
-    """Ids sort by their time of making."""
+    """Return a new unique id. Ids with the same prefix sort by the time of their creation."""
     return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(4)}"

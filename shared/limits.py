@@ -1,4 +1,7 @@
-"""Stated limits, well above real use. Each is a setting, THALWEG_MAX_<NAME>, and a refusal names it."""
+"""Limits on sizes and counts. The defaults are well above normal use.
+
+Each limit is set by the environment variable THALWEG_MAX_<NAME>, and the error for exceeding it names that variable.
+"""
 
 import os
 from functools import cache
@@ -10,9 +13,10 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from thalweg.shared.errors import Invalid, ThalwegError
 
 
-def _machines_memory() -> ByteSize:
-    group = Path("/sys/fs/cgroup/memory.max")  # a container's share
-    allowed = group.read_text().strip() if group.exists() else ""
+def _total_memory() -> ByteSize:
+    """Return the machine's memory, or the container's memory limit if that is lower."""
+    cgroup_file = Path("/sys/fs/cgroup/memory.max")
+    allowed = cgroup_file.read_text().strip() if cgroup_file.exists() else ""
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return ByteSize(min(installed, int(allowed)) if allowed.isdigit() else installed)
 
@@ -22,7 +26,7 @@ class Limits(BaseSettings):
 
     upload_size: ByteSize = ByteSize(100 * 2**30)
     unpacked_size: ByteSize = ByteSize(100 * 2**30)
-    document_size: ByteSize = ByteSize(256 * 2**20)  # of files that are read whole: JSON, and xlsx unpacked
+    document_size: ByteSize = ByteSize(256 * 2**20)  # for files that are read whole: JSON, and xlsx once unpacked
     request_size: ByteSize = ByteSize(64 * 2**20)
     line_size: ByteSize = ByteSize(2 * 2**20)
     json_depth: PositiveInt = 32
@@ -35,26 +39,30 @@ class Limits(BaseSettings):
     sweep_jobs: PositiveInt = 2000
     queued_jobs: PositiveInt = 100_000
     job_seconds: PositiveFloat = 24 * 3600
-    memory: ByteSize = Field(default_factory=_machines_memory)
+    memory: ByteSize = Field(default_factory=_total_memory)
 
 
 @cache
 def limits() -> Limits:
+    """Return the limits. They are read from the environment once in each process."""
     return Limits()
 
 
-def over_limit(name: str, what: str, mend: str = "", kind: type[ThalwegError] = Invalid) -> ThalwegError:
+def over_limit(name: str, what: str, fix: str = "", kind: type[ThalwegError] = Invalid) -> ThalwegError:
+    """Return the error for exceeding the limit `name`. `what` describes the problem, and `fix` says what to do."""
     limit = getattr(limits(), name)
     shown = limit.human_readable() if isinstance(limit, ByteSize) else f"{limit:,.0f}"
-    return kind(f"over_max_{name}", f"{what}, over the limit of {shown} (THALWEG_MAX_{name.upper()}). {mend}".strip())
+    return kind(f"over_max_{name}", f"{what}, over the limit of {shown} (THALWEG_MAX_{name.upper()}). {fix}".strip())
 
 
-def enforce(name: str, amount: float, what: str, mend: str = "", kind: type[ThalwegError] = Invalid) -> None:
+def enforce(name: str, amount: float, what: str, fix: str = "", kind: type[ThalwegError] = Invalid) -> None:
+    """Raise the error from `over_limit` if `amount` exceeds the limit `name`."""
     if amount > getattr(limits(), name):
-        raise over_limit(name, what, mend, kind)
+        raise over_limit(name, what, fix, kind)
 
 
 def enforce_depth(value: object, depth: int = 1) -> None:
+    """Raise an error if a JSON value is nested more deeply than the `json_depth` limit allows."""
     if isinstance(value, dict | list):
         enforce("json_depth", depth, "The JSON is nested too deeply")
         for item in value.values() if isinstance(value, dict) else value:
