@@ -1,1 +1,1 @@
-"""Bytes to cells: each file format, read as its author typed it."""
+"""Readers for each file format. They turn bytes into cells, and `tables` then decides what the cells mean."""

@@ -1,4 +1,4 @@
-"""Small questions about Arrow arrays."""
+"""Small helpers for Arrow arrays."""
 
 import pyarrow as pa
 
@@ -11,5 +11,6 @@ def is_number(cells: pa.Array) -> bool:
     return bool(pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type))
 
 
-def in_one_piece(column: pa.ChunkedArray) -> pa.Array:
+def as_single_array(column: pa.ChunkedArray) -> pa.Array:
+    """Return the column as one contiguous array, without a copy if it has only one chunk."""
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

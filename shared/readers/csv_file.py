@@ -1,4 +1,4 @@
-"""A CSV file's layout, found from its first rows."""
+"""Detection of a CSV file's layout from its first rows: encoding, delimiter, quoting, header and decimal mark."""
 
 import codecs
 import collections
@@ -17,36 +17,47 @@ from thalweg.shared.errors import Invalid
 from thalweg.shared.readers.spelling import ISO_TIME, MISSING_WORDS, UNITS, number_pattern
 from thalweg.shared.spec.dataset import ReadOptions
 
+# The layout is detected from a sample at the start of the file. These are the sizes of that sample.
 _HEAD_BYTES = 2**18
 _HEAD_ROWS = 200
-_WITH_POINT, _WITH_COMMA = (re.compile(number_pattern(mark)) for mark in ".,")
+_TYPE_SAMPLE_ROWS = 50  # to tell which columns hold numbers
+_DECIMAL_SAMPLE_CELLS = 2000  # to choose the decimal mark
+
+_POINT_NUMBER, _COMMA_NUMBER = (re.compile(number_pattern(mark)) for mark in ".,")
 
 
 @dataclass(frozen=True)
 class CsvFile:
+    """A CSV file and its layout."""
+
     path: Path
-    options: ReadOptions  # with nothing left open
+    options: ReadOptions  # the user's options, completed with the detected ones
     names: list[str]
-    skipped_lines: int  # titles and the header
-    fractions: frozenset[int]  # the places of columns that begin with plain numbers, not all of them whole
+    skipped_lines: int  # the lines above the data: titles and the header
+    float_columns: frozenset[int]  # indices of the columns that can probably be parsed directly as floats
 
     @classmethod
     def open(cls, path: Path, given: ReadOptions) -> "CsvFile":
+        """Read the start of the file, and detect each layout option that `given` does not set."""
         with path.open("rb") as stream:
             head = stream.read(_HEAD_BYTES)
-        encoding = given.encoding or _encoding_of(head)
+        encoding = given.encoding or _detect_encoding(head)
         text = codecs.getincrementaldecoder(encoding)().decode(head).removeprefix("\ufeff")
         if "\0" in text:
-            raise Invalid("unknown_format", "The file is in no format that we know. Save it as CSV, xlsx or Parquet.")
-        cut = len(head) == _HEAD_BYTES
-        # Quotation marks are only text where they break the rules of quoting, and the rows are even without them.
-        quoting, rows_by = given.quoting is not False, functools.cache(functools.partial(_rows, text, cut=cut))
-        delimiter = max(given.delimiter or "\t;,|", key=lambda mark: _fit(rows_by(mark, quoting)))
+            raise Invalid("unknown_format", "The file's format is not recognized. Save it as CSV, xlsx or Parquet.")
+        is_truncated = len(head) == _HEAD_BYTES
+        quoting, rows_by = (
+            given.quoting is not False,
+            functools.cache(functools.partial(_first_rows, text, is_truncated=is_truncated)),
+        )
+        delimiter = max(given.delimiter or "\t;,|", key=lambda mark: _delimiter_score(rows_by(mark, quoting)))
+        # Treat quotation marks as ordinary text if they break the CSV quoting rules, and if all rows have the same
+        # number of cells with quoting turned off.
         if given.quoting is None and '"' in text and _breaks_quoting(text, delimiter):
             quoting = len({len(row.cells) for row in rows_by(delimiter, False)}) > 1
         if not (rows := rows_by(delimiter, quoting)):
             raise Invalid("empty_file", "The file holds no rows.")
-        width = _width(rows)
+        width = _usual_width(rows)
         titles = len(list(itertools.takewhile(lambda row: _is_title(row.cells, width), rows[:-1])))
         first, *rest = (row.cells for row in rows[titles:])
         header = _is_header(first, rest) if given.header is None else given.header
@@ -57,9 +68,9 @@ class CsvFile:
         return cls(
             path,
             given.model_copy(update=found),
-            names=_names(first, rest, width) if header else [""] * width,
+            names=_header_names(first, rest, width) if header else [""] * width,
             skipped_lines=rows[titles].last_line if header else rows[titles - 1].last_line if titles else 0,
-            fractions=_fractions(rest if header else [first, *rest], decimal),
+            float_columns=_float_columns(rest if header else [first, *rest], decimal),
         )
 
 
@@ -69,7 +80,9 @@ class _Row:
     last_line: int
 
 
-def _encoding_of(head: bytes) -> str:
+def _detect_encoding(head: bytes) -> str:
+    """Return the first of UTF-8, Windows-1252 and UTF-16 that fits the bytes. Raise UnicodeError if none does."""
+    # The sample may end in the middle of a character, so drop trailing non-ASCII bytes and keep an even length.
     whole_characters = head if len(head) < _HEAD_BYTES else head[: len(head.rstrip(bytes(range(128, 256)))) & ~1]
     readings = charset_normalizer.from_bytes(
         whole_characters, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False
@@ -80,6 +93,10 @@ def _encoding_of(head: bytes) -> str:
 
 
 def _breaks_quoting(text: str, delimiter: str) -> bool:
+    """Return whether text follows a closing quotation mark in the same cell, as in `"a" b`.
+
+    The answer is False if the sample has a quotation mark that is followed only by spaces up to the end of its cell.
+    """
     try:
         collections.deque(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True), maxlen=0)
     except csv.Error as error:
@@ -87,8 +104,8 @@ def _breaks_quoting(text: str, delimiter: str) -> bool:
     return False
 
 
-def _rows(text: str, delimiter: str, quoting: bool, cut: bool) -> list[_Row]:
-    """The first rows that hold anything."""
+def _first_rows(text: str, delimiter: str, quoting: bool, is_truncated: bool) -> list[_Row]:
+    """Return the first non-empty rows. If the text is truncated, leave out its last row, which may be incomplete."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, quoting=0 if quoting else csv.QUOTE_NONE)
     rows = []
     try:
@@ -97,73 +114,88 @@ def _rows(text: str, delimiter: str, quoting: bool, cut: bool) -> list[_Row]:
                 rows.append(_Row(stripped, reader.line_num))
             if len(rows) == _HEAD_ROWS:
                 return rows
-    except csv.Error:  # a very long cell: go by the rows before it
+    except csv.Error:  # A cell is too long for the csv module, so use the rows before it.
         return rows
-    return rows[:-1] if cut and len(rows) > 1 else rows
+    return rows[:-1] if is_truncated and len(rows) > 1 else rows
 
 
-def _width(rows: list[_Row]) -> int:
+def _usual_width(rows: list[_Row]) -> int:
+    """Return the most common number of cells in a row. In a tie, return the larger number."""
     widths = Counter(len(row.cells) for row in rows)
     return max(widths, key=lambda width: (widths[width], width)) if rows else 0
 
 
-def _fit(rows: list[_Row]) -> tuple[bool, int]:
-    """How well a delimiter suits: it splits the rows, and into the same number of cells."""
-    width = _width(rows)
+def _delimiter_score(rows: list[_Row]) -> tuple[bool, int]:
+    """Score the delimiter that produced these rows: a higher score is better.
+
+    The score is whether the rows were split at all, and then how many rows have the usual number of cells.
+    """
+    width = _usual_width(rows)
     return width > 1, sum(len(row.cells) == width for row in rows)
 
 
 def _is_title(cells: list[str], width: int) -> bool:
+    """Return whether the row looks like a title above the table: it starts with text, and few cells are filled."""
     filled = sum(map(bool, cells))
     return width > 1 and bool(cells[0]) and (filled == 1 or (len(cells) != width and filled <= width / 2))
 
 
-def _is_value(cell: str) -> bool:
+def _is_number_or_date(cell: str) -> bool:
     cell = re.sub(UNITS, "", cell)
-    return bool(_WITH_POINT.match(cell) or _WITH_COMMA.match(cell) or re.match(ISO_TIME, cell))
+    return bool(_POINT_NUMBER.match(cell) or _COMMA_NUMBER.match(cell) or re.match(ISO_TIME, cell))
 
 
 def _is_header(first: list[str], rest: list[list[str]]) -> bool:
-    """Names, unless the first row has numbers or cells that recur, and no word stands above a column of numbers."""
-    for name, *cells in itertools.zip_longest(first, *rest[:50], fillvalue=""):
+    """Guess whether the first row holds column names.
+
+    It does if it has a word above a column of mostly numbers or dates, or if it counts 0, 1, 2 and so on. Otherwise it
+    does unless it holds a number, a date, or a cell that appears again in the same column.
+    """
+    for name, *cells in itertools.zip_longest(first, *rest[:_TYPE_SAMPLE_ROWS], fillvalue=""):
         present = [cell for cell in cells if cell.lower() not in MISSING_WORDS]
-        is_word = name.lower() not in MISSING_WORDS and not _is_value(name)
-        if is_word and 2 * sum(map(_is_value, present)) > len(present):
+        is_word = name.lower() not in MISSING_WORDS and not _is_number_or_date(name)
+        if is_word and 2 * sum(map(_is_number_or_date, present)) > len(present):
             return True
-    counts_from_zero = first == [str(place) for place in range(len(first))] and len(first) > 2
+    counts_from_zero = first == [str(index) for index in range(len(first))] and len(first) > 2
     recurs = any(
         name and name == cell for cells in rest if cells != first for name, cell in zip(first, cells, strict=False)
     )
-    return counts_from_zero or not (recurs or any(map(_is_value, first)))
+    return counts_from_zero or not (recurs or any(map(_is_number_or_date, first)))
 
 
-def _names(header: list[str], rest: list[list[str]], width: int) -> list[str]:
-    # Rows may end in a separator that the header lacks. Any other extra cell makes a ragged row.
+def _header_names(header: list[str], rest: list[list[str]], width: int) -> list[str]:
+    # Data rows may end in a delimiter that the header lacks. Any other extra cell is reported later as a ragged row.
     if len(header) < width and not any(cell for cells in rest for cell in cells[len(header) :]):
         return header + [""] * (width - len(header))
     return header[:width]
 
 
-def _fractions(rows: list[list[str]], decimal: str) -> frozenset[int]:
+def _float_columns(rows: list[list[str]], decimal: str) -> frozenset[int]:
+    """Return the indices of the columns whose first cells are plain numbers or missing, with at least one fraction.
+
+    A plain number has no unit and no thousands separator.
+    """
     plain, fraction = re.compile(rf"-?\d+([{decimal}]\d+)?([eE][+-]?\d+)?"), re.compile(rf"[{decimal}]0*[1-9]\d*$")
-    columns = enumerate(itertools.zip_longest(*rows[:50], fillvalue=""))
+    columns = enumerate(itertools.zip_longest(*rows[:_TYPE_SAMPLE_ROWS], fillvalue=""))
     return frozenset(
-        place
-        for place, cells in columns
+        index
+        for index, cells in columns
         if any(map(fraction.search, cells))
         and all(plain.fullmatch(cell) or cell.lower() in MISSING_WORDS for cell in cells)
     )
 
 
 def _decimal_mark(rows: list[list[str]], delimiter: str) -> str:
-    marked = [re.sub(UNITS, "", cell) for cells in rows for cell in cells if "," in cell or "." in cell][:2000]
-    readings = Counter((bool(_WITH_POINT.match(cell)), bool(_WITH_COMMA.match(cell))) for cell in marked)
+    """Return the decimal mark that fits more cells. Raise an error if a number such as `1.234` stays ambiguous."""
+    marked = [re.sub(UNITS, "", cell) for cells in rows for cell in cells if "," in cell or "." in cell]
+    marked = marked[:_DECIMAL_SAMPLE_CELLS]
+    readings = Counter((bool(_POINT_NUMBER.match(cell)), bool(_COMMA_NUMBER.match(cell))) for cell in marked)
     if readings[False, True] > readings[True, False]:
         return ","
-    either = next((cell for cell in marked if _WITH_POINT.match(cell) and _WITH_COMMA.match(cell)), None)
-    if either and not readings[True, False] and (delimiter == ";" or (delimiter != "," and "," in either)):
+    ambiguous = next((cell for cell in marked if _POINT_NUMBER.match(cell) and _COMMA_NUMBER.match(cell)), None)
+    if ambiguous and not readings[True, False] and (delimiter == ";" or (delimiter != "," and "," in ambiguous)):
         raise Invalid(
             "ambiguous_decimal",
-            f"In {either!r} the mark could set apart decimals or thousands. Set `decimal` to '.' or ','.",
+            f"In {ambiguous!r} the mark could be a decimal mark or a thousands separator. Set `decimal` to '.' or ','.",
         )
     return "."

@@ -1,4 +1,4 @@
-"""Rows as JSON values, from a request or a file."""
+"""Reading rows that are given as JSON values, in a request or in a file."""
 
 import json
 from typing import Any
@@ -10,7 +10,7 @@ from thalweg.shared.limits import enforce, enforce_depth
 from thalweg.shared.spec.base import InlineData
 
 _NONE = frozenset([type(None)])
-_TYPES = {
+_ARROW_TYPES = {
     frozenset(): pa.null(),
     frozenset([str]): pa.string(),
     frozenset([bool]): pa.bool_(),
@@ -18,21 +18,27 @@ _TYPES = {
     frozenset([float]): pa.float64(),
     frozenset([int, float]): pa.float64(),
 }
+_MAX_NAME_CHARS = 480  # This leaves room for a suffix such as `_2`, since a name in a request may have 500 characters.
+# Each row gets a cell for every key of any row. Rows with few keys in common would make a huge, almost empty table.
+_MAX_CELLS_PER_VALUE = 100
+_EXTRA_CELLS_ALLOWED = 10**6
 
 
 def inline_batch(data: InlineData) -> pa.RecordBatch:
+    """Return a request's `data` as a batch, after checking it against the `inline_rows` limit."""
     rows = len(data) if isinstance(data, list) else max(map(len, data.values()), default=0)
     enforce("inline_rows", rows, f"`data` has {rows:,} rows", "Upload them as a dataset.")
     return batch_of(data)
 
 
 def batch_of(data: InlineData) -> pa.RecordBatch:
+    """Return a batch from a list of row objects, or from an object that maps column names to lists."""
     if isinstance(data, list):
         data = {name: [row.get(name) for row in data] for name in _keys_of(data)}
     lengths = {len(values): name for name, values in data.items()}
     if len(lengths) > 1:
         counts = listing(f"{name}: {length}" for length, name in lengths.items())
-        raise Invalid("unequal_columns", f"The columns must be equally long, but have {counts} values.")
+        raise Invalid("unequal_columns", f"The columns must be equally long, but their lengths are {counts}.")
     try:
         names = column_names(list(data))
         return pa.record_batch([_column(values) for values in data.values()], names)
@@ -41,34 +47,35 @@ def batch_of(data: InlineData) -> pa.RecordBatch:
 
 
 def _keys_of(rows: list[dict[str, Any]]) -> list[str]:
+    """Return the keys of all rows, in order of first appearance."""
     names = list({name: None for row in rows for name in row})
-    if len(rows) * len(names) > 100 * sum(map(len, rows)) + 10**6:
+    if len(rows) * len(names) > _MAX_CELLS_PER_VALUE * sum(map(len, rows)) + _EXTRA_CELLS_ALLOWED:
         raise Invalid("unequal_columns", "The rows have hardly any keys in common.")
-    return names or [""] * bool(rows)  # rows without a key are still rows
+    return names or [""] * bool(rows)  # If every row is `{}`, one unnamed column keeps the number of rows.
 
 
 def _column(values: list[Any]) -> pa.Array:
     kinds = frozenset(map(type, values)) - _NONE
-    if kinds in _TYPES:
+    if kinds in _ARROW_TYPES:
         try:
-            return pa.array(values, _TYPES[kinds], from_pandas=float in kinds)
+            return pa.array(values, _ARROW_TYPES[kinds], from_pandas=float in kinds)
         except (pa.ArrowException, OverflowError):
             pass
     if kinds & {list, dict}:
         enforce_depth(values)
-    # Mixed cells are read as they would be from a CSV file.
+    # A column of mixed types becomes text, so it is read as it would be from a CSV file. NaN becomes missing.
     cells = [None if value != value else value for value in values]
     return pa.array([cell if isinstance(cell, str | None) else json.dumps(cell) for cell in cells], pa.string())
 
 
 def column_names(written: list[str]) -> list[str]:
-    """Each name once: an empty one becomes `column_3`, and a repeated one `name_2`."""
+    """Return unique column names. An empty third name becomes `column_3`, and a repeated `name` becomes `name_2`."""
     enforce("columns", len(written), f"The table has {len(written):,} columns")
-    stripped = [name.replace("\0", "").strip()[:480] for name in written]
+    stripped = [name.replace("\0", "").strip()[:_MAX_NAME_CHARS] for name in written]
     reserved, copies = set(stripped), dict.fromkeys(stripped, 1)
     names: dict[str, None] = {}
-    for place, name in enumerate(stripped, 1):
-        unique = stem = name or f"column_{place}"
+    for position, name in enumerate(stripped, 1):
+        unique = stem = name or f"column_{position}"
         while unique in names or (unique != name and unique in reserved):
             copies[name] += 1
             unique = f"{stem}_{copies[name]}"

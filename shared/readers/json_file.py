@@ -1,4 +1,4 @@
-"""Tables in JSON and JSON Lines files."""
+"""Reading tables from JSON and JSON Lines files."""
 
 import json
 from collections.abc import Iterator
@@ -12,14 +12,17 @@ from thalweg.shared.errors import Invalid
 from thalweg.shared.limits import enforce, over_limit
 from thalweg.shared.readers.inline import batch_of, column_names
 from thalweg.shared.readers.lines import parsed_blocks
+from thalweg.shared.readers.spelling import EXACT_INTEGER_LIMIT
 
-_HEAD_BYTES = 2**15
+_HEAD_BYTES = 2**15  # The schema of a block is inferred from this many bytes at its start.
 
 
 def json_batches(path: Path) -> Iterator[pa.RecordBatch]:
+    """Yield the whole file as one batch. It holds a list of rows, alone or under one key, or an object of columns."""
     enforce("document_size", path.stat().st_size, "The JSON file is too large to read whole", "Save it as JSON Lines.")
-    data = _parsed(path.read_bytes(), "The file")
-    if isinstance(data, dict) and all(isinstance(column, dict) for column in data.values()):  # as pandas writes it
+    data = _parse_json(path.read_bytes(), "The file")
+    # By default, pandas writes {column: {row label: value}}.
+    if isinstance(data, dict) and all(isinstance(column, dict) for column in data.values()):
         labels = list({label: None for column in data.values() for label in column})
         data = {name: [column.get(label) for label in labels] for name, column in data.items()}
     if isinstance(data, dict) and len(data) == 1 and _are_rows(inner := next(iter(data.values()))):
@@ -30,24 +33,30 @@ def json_batches(path: Path) -> Iterator[pa.RecordBatch]:
 
 
 def json_lines_batches(path: Path, threads: int) -> Iterator[pa.RecordBatch]:
-    return parsed_blocks(path, _of_lines, threads)
+    """Yield one batch for each block of lines. Each line holds one row as a JSON object."""
+    return parsed_blocks(path, _parse_block, threads)
 
 
-def _of_lines(first: int, block: bytes) -> pa.RecordBatch:
-    if (batch := _of_even_rows(block)) is not None:
+def _parse_block(first_line: int, block: bytes) -> pa.RecordBatch:
+    if (batch := _parse_with_arrow(block)) is not None:
         return batch
-    return batch_of([_row(line, number) for number, line in enumerate(block.split(b"\n"), first) if line.strip()])
+    return batch_of(
+        [_parse_row(line, number) for number, line in enumerate(block.split(b"\n"), first_line) if line.strip()]
+    )
 
 
-def _of_even_rows(block: bytes) -> pa.RecordBatch | None:
-    """By Arrow, for speed, where rows are flat and each column has one type. Else `batch_of` has the rules."""
+def _parse_with_arrow(block: bytes) -> pa.RecordBatch | None:
+    """Parse the block with Arrow's fast reader, if the rows are flat and each column has one type.
+
+    Otherwise return None, so that the caller uses the slower `batch_of`, which handles every case.
+    """
     import pyarrow.json
 
     def read(lines: bytes, schema: pa.Schema | None) -> pa.Table:
         parsing = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error" if schema else "infer")
         return pyarrow.json.read_json(pa.BufferReader(lines), pyarrow.json.ReadOptions(False, len(lines) + 1), parsing)
 
-    # A schema from the first rows keeps the work bounded, where nesting or ever new keys would not.
+    # Fix the schema from the first rows. Otherwise deep nesting, or new keys in every row, could make unbounded work.
     head = block[:_HEAD_BYTES].rpartition(b"\n")[0]
     if b"[" in head or head.count(b"{") > head.count(b"\n") + 1:
         return None
@@ -60,13 +69,14 @@ def _of_even_rows(block: bytes) -> pa.RecordBatch | None:
     except (pa.ArrowException, UnicodeError):
         return None
     floats = (pc.max(pc.abs(column)).as_py() or 0 for column in table.columns if column.type == pa.float64())
-    if not table.num_columns or any(size >= 2**53 for size in floats):  # a long key, whose digits must all be kept
+    # A number this large may be an identifier, and a float would lose its last digits.
+    if not table.num_columns or any(size >= EXACT_INTEGER_LIMIT for size in floats):
         return None
     return pa.record_batch([column.combine_chunks() for column in table.columns], column_names(table.column_names))
 
 
-def _row(line: bytes, number: int) -> dict[str, Any]:
-    if not isinstance(row := _parsed(line, f"Line {number}"), dict):
+def _parse_row(line: bytes, number: int) -> dict[str, Any]:
+    if not isinstance(row := _parse_json(line, f"Line {number}"), dict):
         raise Invalid("damaged_file", f"Line {number} is not a JSON object.")
     return row
 
@@ -75,7 +85,7 @@ def _are_rows(data: Any) -> bool:
     return isinstance(data, list) and all(isinstance(row, dict) for row in data)
 
 
-def _parsed(text: bytes, where: str) -> Any:
+def _parse_json(text: bytes, where: str) -> Any:
     try:
         return json.loads(text)
     except RecursionError:

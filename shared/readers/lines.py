@@ -1,4 +1,4 @@
-"""A text file in blocks of whole lines."""
+"""Reading a text file in blocks of whole lines."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,7 +11,10 @@ from thalweg.shared.pipeline import in_order
 
 
 def parsed_blocks(path: Path, parse: Callable[[int, bytes], pa.RecordBatch], threads: int) -> Iterator[pa.RecordBatch]:
-    """`parse` takes the number of a block's first line, and the block without its last line end."""
+    """Parse the file's blocks on several threads, and yield the batches in order.
+
+    `parse` receives the number of the block's first line, and the block without its final newline.
+    """
 
     def numbered() -> Iterator[tuple[int, bytes]]:
         first = 1
@@ -24,7 +27,11 @@ def parsed_blocks(path: Path, parse: Callable[[int, bytes], pa.RecordBatch], thr
 
 
 def whole_lines(stream: IO[bytes], size: int, line_ends: bytes) -> Iterator[bytes]:
-    """Blocks of about `size` bytes. All but the last end in the first of `line_ends` that they hold."""
+    """Yield blocks of about `size` bytes. Each block but the last ends at the end of a line.
+
+    `line_ends` holds the bytes that can end a line, in order of preference. A block is cut after the last occurrence of
+    the most preferred byte that it contains.
+    """
     rest, block = b"", stream.read(size)
     while following := stream.read(size):
         if cut := next(filter(None, (block.rfind(end) + 1 for end in line_ends)), 0):

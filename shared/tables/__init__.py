@@ -1,1 +1,1 @@
-"""Cells to values: typed columns, their profiles, and the parts that a table is stored in."""
+"""Typed tables: the type and profile of each column, and the parts in which a table is stored."""

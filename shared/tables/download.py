@@ -1,4 +1,4 @@
-"""Datasets as CSV or Parquet."""
+"""Writing a dataset as CSV or Parquet, for download."""
 
 import io
 import itertools
@@ -21,12 +21,13 @@ _THREADS = 4
 
 
 def inert(text: pa.Array) -> pa.Array:
-    """With an apostrophe before whatever a spreadsheet would run as a formula."""
+    """Return the text with an apostrophe before each cell that a spreadsheet would run as a formula."""
     is_number = pc.match_substring_regex(text, r"^[+-]\d*\.?\d+([eE][+-]?\d+)?$")
     return pc.if_else(is_number, text, pc.replace_substring_regex(text, r"^([=+\-@\t\r])", r"'\1"))
 
 
 def as_csv(columns: dict[str, pa.Array], with_header: bool) -> bytes:
+    """Return the columns as CSV. The names are escaped with `inert`, but the caller must escape the cells."""
     sink, names = pa.BufferOutputStream(), inert(pa.array(list(columns))).to_pylist()
     pyarrow.csv.write_csv(
         pa.table(list(columns.values()), names), sink, pyarrow.csv.WriteOptions(include_header=with_header)
@@ -34,8 +35,8 @@ def as_csv(columns: dict[str, pa.Array], with_header: bool) -> bytes:
     return bytes(sink.getvalue())
 
 
-def _uniform(column: Column, cells: pa.Array, for_csv: bool) -> pa.Array:
-    """Parts are typed on their own, but a file has one type for each column."""
+def _as_output_type(column: Column, cells: pa.Array, for_csv: bool) -> pa.Array:
+    """Cast one part's cells to the column's output type. Parts may differ in type, but a file's column has only one."""
     if column.type == "sparse":
         return as_pairs(cells.cast(SPARSE)) if for_csv else cells.cast(SPARSE)
     if column.type == "number":
@@ -48,17 +49,19 @@ def _uniform(column: Column, cells: pa.Array, for_csv: bool) -> pa.Array:
 
 
 def download(table: Table, profile: list[Column], blobs: Blobs, format: str) -> Iterator[bytes]:
+    """Yield the bytes of the table as a CSV or Parquet file, one part at a time."""
+
     def read(part: int) -> dict[str, pa.Array]:
         found = table.read(blobs, part, [column.name for column in profile])
-        return {column.name: _uniform(column, found[column.name], format == "csv") for column in profile}
+        return {column.name: _as_output_type(column, found[column.name], format == "csv") for column in profile}
 
     parts = iter(range(table.parts))
     if format == "csv":
         yield from in_order(lambda part: as_csv(read(part), with_header=part == 0), parts, _THREADS)
         return
     sink, first = io.BytesIO(), pa.table(read(next(parts)))
-    repeating = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
-    with pyarrow.parquet.ParquetWriter(sink, first.schema, use_dictionary=repeating) as writer:
+    dictionary_columns = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
+    with pyarrow.parquet.ParquetWriter(sink, first.schema, use_dictionary=dictionary_columns) as writer:
         for rows in itertools.chain([first], (pa.table(read(part)) for part in parts)):
             writer.write_table(rows)
             yield sink.getvalue()

@@ -1,4 +1,4 @@
-"""What a job needs to know of each column before it runs, from all of its cells."""
+"""Column profiles: what a job needs to know about each column before it runs, computed from all of the cells."""
 
 import math
 import re
@@ -15,12 +15,26 @@ from thalweg.shared.readers import arrays, spelling
 from thalweg.shared.readers.libsvm import SPARSE
 from thalweg.shared.spec.dataset import Cell, Column, ColumnType, ReadOptions
 from thalweg.shared.tables import cells, dates
-from thalweg.shared.tables.stored_types import PADDED
+from thalweg.shared.tables.stored_types import ZERO_PADDED
 
-_FEW = 50
-_IDENTIFIER = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z]I[dD]|(?i:index|row[._ ]?names)|column_1|Unnamed: 0|__index.*")
-_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt)\W*")
-# Money, percentages, another decimal mark, full-width digits, dates that are not ISO: whatever they are, not levels.
+_MAX_LISTED_VALUES = 50  # A profile lists a column's distinct values if there are no more than this.
+_TOTAL_TOLERANCE = 1e-3  # the relative difference allowed between a total and the sum of the rows above it
+_MAX_SUMMED_VALUE = 1e200  # Larger values are not summed, so that the sum cannot overflow.
+
+# A text column counts as numbers with some bad cells if more than a given share of its cells look like numbers.
+# The share is lower if the other cells hold only a few different words.
+_FEW_WORDS = 3
+_NUMERIC_SHARE_WITH_FEW_WORDS = 0.5
+_NUMERIC_SHARE_WITH_MANY_WORDS = 0.95
+
+# A column is free text, not a category, if its cells average four words or more and are mostly different.
+_MIN_SPACES_PER_TEXT_CELL = 3
+_FEW_TEXT_VALUES = 5  # A column with no more distinct values than this is never free text.
+
+_IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z]I[dD]|(?i:index|row[._ ]?names)|column_1|Unnamed: 0|__index.*")
+_TOTAL_LABEL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt)\W*")
+# Text that looks like a number or a date: money, percentages, another decimal mark, full-width digits and non-ISO
+# dates. Even when such cells cannot be parsed, they should not be taken for the levels of a category.
 _NUMBER_LIKE = (
     r"^[(+-]?([$€£¥] ?)?[+-]?(\d{1,3}([., ]\d{3})+|\d+)([.,]\d+)? ?[%$€£)-]?$"
     r"|^(\d{1,2}[./ -](\d{1,2}|[A-Za-z]{3,9})[./ -](\d{2}|\d{4})|\d{4}[./-]\d{1,2}[./-]\d{1,2})([T ]\d.*)?$"
@@ -29,59 +43,63 @@ _NUMBER_LIKE = (
 
 
 def is_identifier(name: str) -> bool:
-    return bool(_IDENTIFIER.fullmatch(name))
+    """Return whether a column's name suggests an id or a row number, as `user_id` and `index` do."""
+    return bool(_IDENTIFIER_NAME.fullmatch(name))
 
 
-def ends_in_a_total(tallies: "Collection[Tally]") -> bool:
-    """Whether the last row is called a total, and is one."""
-    is_labelled = any(isinstance(tally.last, str) and _TOTAL.fullmatch(tally.last) for tally in tallies)
+def ends_in_a_total(columns: "Collection[ColumnStats]") -> bool:
+    """Return whether the last row has a label such as "Total", and a number that is the sum of the column above it."""
+    is_labelled = any(isinstance(stats.last, str) and _TOTAL_LABEL.fullmatch(stats.last) for stats in columns)
     numbers = [
-        (tally.last, tally.total) for tally in tallies if isinstance(tally.last, int | float) and tally.present > 2
+        (stats.last, stats.total) for stats in columns if isinstance(stats.last, int | float) and stats.present > 2
     ]
-    return is_labelled and any(last and math.isclose(2 * last, total, rel_tol=1e-3) for last, total in numbers)
+    # A column's sum includes its last row, so it is twice that row if the row is a total.
+    return is_labelled and any(
+        last and math.isclose(2 * last, total, rel_tol=_TOTAL_TOLERANCE) for last, total in numbers
+    )
 
 
 @dataclass
-class Tally:
-    """What is known of a column from the parts seen so far."""
+class ColumnStats:
+    """Statistics of one column. `of` computes them for one part, and `add` merges the parts in order."""
 
     name: str
-    types: set[ColumnType] = field(default_factory=set)
-    units: set[str] = field(default_factory=set)  # of its numbers: a currency sign, % or none
+    types: set[ColumnType] = field(default_factory=set)  # more than one if the parts disagree
+    units: set[str] = field(default_factory=set)  # the units of its numbers: a currency sign, "%", or "" for none
     rows: int = 0
-    present: int = 0
-    distinct: pa.Array | Literal["many"] | None = None
-    whole: bool = True
+    present: int = 0  # the number of cells that are not missing
+    distinct: pa.Array | Literal["many"] | None = None  # the distinct values, or "many" if there are too many to keep
+    whole: bool = True  # whether all values are whole numbers, or dates without a time of day
     low: float = math.inf
-    low_row: int = 0
+    low_row: int = 0  # the row of the lowest value, counted from 1
     high: float = -math.inf
     total: float = 0.0
-    last: object = None
-    spaces: int = 0  # in text
-    odd: Cell | None = None  # the first infinite number, or the first text that is no number
-    numeric_cells: int = 0  # among text
-    missing_words: int = 0
-    words: set[str] = field(default_factory=set)
-    padded: bool = False
-    date_formats: list[str] | None = None  # those that fit all of its text
+    last: object = None  # the last cell, to detect a row of totals
+    spaces: int = 0  # the number of spaces in all text cells
+    stray: Cell | None = None  # the first infinite number, or the first text that is not a number or an ISO date
+    numeric_cells: int = 0  # the number of text cells that look like numbers or dates
+    missing_words: int = 0  # the number of text cells such as "NA"
+    words: set[str] = field(default_factory=set)  # a few of the other text values
+    zero_padded: bool = False  # whether any cell is a whole number with a leading zero
+    date_formats: list[str] | None = None  # the date formats that fit all of its text
 
     @classmethod
-    def of(cls, name: str, column: pa.Array, given: pa.Array, options: ReadOptions) -> "Tally":
-        """`column` is as it is stored, and `given` as it came."""
-        tally = cls(name, rows=len(column))
+    def of(cls, name: str, column: pa.Array, given: pa.Array, options: ReadOptions) -> "ColumnStats":
+        """Return the statistics of one part. `column` has the stored type, and `given` is the same cells as read."""
+        stats = cls(name, rows=len(column))
         if options.may_end_in_a_total and not pa.types.is_timestamp(column.type):
-            tally.last = column[-1].as_py()
+            stats.last = column[-1].as_py()
         if pa.types.is_dictionary(column.type):
-            tally._count_labels(column, options.decimal or ".")
-            tally.date_formats = dates.formats_that_fit(column.dictionary, options.date_format)
+            stats._count_labels(column, options.decimal or ".")
+            stats.date_formats = dates.formats_that_fit(column.dictionary, options.date_format)
         elif column.type == SPARSE:
-            tally.types, tally.present, tally.distinct, tally.whole = {"sparse"}, len(column), "many", False
+            stats.types, stats.present, stats.distinct, stats.whole = {"sparse"}, len(column), "many", False
         elif not pa.types.is_null(column.type):
-            tally._count_numbers(column, options.may_end_in_a_total)
-            is_spelled = arrays.is_text(given) or pa.types.is_string_view(given.type)
-            if tally.present:  # within a part, all have the unit of any one
-                tally.units = {re.sub(cells.NO_UNIT, "", given[tally.low_row - 1].as_py()) if is_spelled else ""}
-        return tally
+            stats._count_numbers(column, options.may_end_in_a_total)
+            was_text = arrays.is_text(given) or pa.types.is_string_view(given.type)
+            if stats.present:  # All numbers in a part have the same unit, so one cell is enough to find it.
+                stats.units = {re.sub(cells.NO_UNIT, "", given[stats.low_row - 1].as_py()) if was_text else ""}
+        return stats
 
     def _count_numbers(self, column: pa.Array, with_total: bool) -> None:
         is_number = arrays.is_number(column)
@@ -91,16 +109,17 @@ class Tally:
         low = float(values[lowest])
         if not (math.isfinite(low) and math.isfinite(high)):
             if len(infinite := np.flatnonzero(np.isinf(values))):
-                self.odd = Cell(row=int(infinite[0]) + 1, value=str(values[infinite[0]]))
+                self.stray = Cell(row=int(infinite[0]) + 1, value=str(values[infinite[0]]))
             lowest = int(np.where(finite := np.isfinite(values), values, np.inf).argmin())
             values = values[finite]
             low, high = float(values.min(initial=math.inf)), float(values.max(initial=-math.inf))
         self.present, self.low, self.low_row, self.high = len(values), low, lowest + 1, high
-        self.whole = pa.types.is_integer(column.type) if is_number else not (values % 1).any()  # whole days
-        if with_total and max(-low, high) < 1e200:
+        self.whole = pa.types.is_integer(column.type) if is_number else not (values % 1).any()  # Times are in days.
+        if with_total and max(-low, high) < _MAX_SUMMED_VALUE:
             self.total = float(values.sum(dtype=np.float64))
-        if is_number and len(set(values[: _FEW + 8].tolist())) <= self._most_distinct():
-            distinct = pc.unique(pa.array(values + 0 if values.dtype.kind == "f" else values))  # makes -0 into 0
+        # If the first cells already have too many distinct values, there is no need to look at the rest.
+        if is_number and len(set(values[: _MAX_LISTED_VALUES + 8].tolist())) <= self._max_distinct():
+            distinct = pc.unique(pa.array(values + 0 if values.dtype.kind == "f" else values))  # -0.0 + 0 is 0.0
             self._add_distinct(distinct.cast(pa.float64(), safe=False))
         else:
             self.distinct = "many"
@@ -119,25 +138,27 @@ class Tally:
         missing = cells.without_missing_words(labels).is_null().to_numpy(zero_copy_only=False)
         numeric = readable | matching(_NUMBER_LIKE)
         self.numeric_cells, self.missing_words = int(counts[numeric].sum()), int(counts[missing].sum())
-        self.words = set(labels.filter(~numeric & ~missing)[:4].to_pylist())
+        self.words = set(labels.filter(~numeric & ~missing)[: _FEW_WORDS + 1].to_pylist())
         self.spaces = int(counts @ pc.count_substring(labels, " ").fill_null(0).to_numpy())
-        self.padded = bool(matching(PADDED).any())
-        if (odd := ~readable & ~missing & (counts > 0)).any():
-            row = pc.index(pa.array(odd).take(column.indices), True).as_py()
-            self.odd = Cell(row=row + 1, value=column[row].as_py()[:80])
+        self.zero_padded = bool(matching(ZERO_PADDED).any())
+        if (is_stray := ~readable & ~missing & (counts > 0)).any():
+            row = pc.index(pa.array(is_stray).take(column.indices), True).as_py()
+            self.stray = Cell(row=row + 1, value=column[row].as_py()[:80])
 
-    def _most_distinct(self) -> int:
-        return limits().levels if "category" in self.types or (self.whole and is_identifier(self.name)) else _FEW
+    def _max_distinct(self) -> int:
+        may_be_category = "category" in self.types or (self.whole and is_identifier(self.name))
+        return limits().levels if may_be_category else _MAX_LISTED_VALUES
 
     def _add_distinct(self, values: pa.Array | Literal["many"] | None) -> None:
         if values is None or isinstance(self.distinct, str):
             return
         if self.distinct is not None and not isinstance(values, str):
-            # With types at odds, the table is read again as text.
+            # Values of different types cannot be merged. That is harmless, as the column is then read again as text.
             values = pc.unique(pa.concat_arrays([self.distinct, values])) if len(self.types) == 1 else "many"
-        self.distinct = "many" if isinstance(values, str) or len(values) > self._most_distinct() else values
+        self.distinct = "many" if isinstance(values, str) or len(values) > self._max_distinct() else values
 
-    def add(self, later: "Tally", first_row: int) -> None:
+    def add(self, later: "ColumnStats", first_row: int) -> None:
+        """Merge in the statistics of the next part. `first_row` is the number of rows before that part."""
         self.types |= later.types
         self.units |= later.units
         self.present += later.present
@@ -147,12 +168,12 @@ class Tally:
         self.spaces += later.spaces
         self.total, self.last = self.total + later.total, later.last
         self.low, self.high = min(self.low, later.low), max(self.high, later.high)
-        if later.odd and not self.odd:
-            self.odd = Cell(row=first_row + later.odd.row, value=later.odd.value)
+        if later.stray and not self.stray:
+            self.stray = Cell(row=first_row + later.stray.row, value=later.stray.value)
         self.numeric_cells += later.numeric_cells
         self.missing_words += later.missing_words
-        self.words = set(sorted(self.words | later.words)[:4])
-        self.padded |= later.padded
+        self.words = set(sorted(self.words | later.words)[: _FEW_WORDS + 1])
+        self.zero_padded |= later.zero_padded
         if later.date_formats is not None:
             self.date_formats = [
                 format for format in later.date_formats if self.date_formats is None or format in self.date_formats
@@ -160,22 +181,25 @@ class Tally:
 
     @property
     def possible_formats(self) -> list[str]:
+        """The date formats that fit every cell, if the column is text and is not entirely missing."""
         return (self.date_formats or []) if self.types == {"category"} and self.present > self.missing_words else []
 
     def column(self, rows: int, date_format: str | None) -> Column:
+        """Return the column's final profile, for a table with this many rows."""
         kind: ColumnType = next(iter(self.types), "number")
         distinct = None if isinstance(self.distinct, str) else self.distinct or pa.nulls(0)
-        few = distinct is not None and len(distinct) <= _FEW
+        few = distinct is not None and len(distinct) <= _MAX_LISTED_VALUES
         numeric_share = self.numeric_cells / max(self.present - self.missing_words, 1)
-        mostly_numbers = not self.padded and numeric_share > (0.5 if len(self.words) <= 3 else 0.95)
-        is_prose = (
+        min_share = _NUMERIC_SHARE_WITH_FEW_WORDS if len(self.words) <= _FEW_WORDS else _NUMERIC_SHARE_WITH_MANY_WORDS
+        mostly_numbers = not self.zero_padded and numeric_share > min_share
+        is_free_text = (
             kind == "category"
-            and self.spaces >= 3 * self.present
-            and (distinct is None or len(distinct) > max(self.present / 2, 5))
+            and self.spaces >= _MIN_SPACES_PER_TEXT_CELL * self.present
+            and (distinct is None or len(distinct) > max(self.present / 2, _FEW_TEXT_VALUES))
         )
         return Column(
             name=self.name,
-            type="text" if is_prose else kind,
+            type="text" if is_free_text else kind,
             missing=rows - self.present,
             distinct=None if distinct is None else len(distinct),
             values=cells.sorted_labels({str(cells.label_of(value)) for value in distinct.to_pylist()})
@@ -187,5 +211,5 @@ class Tally:
             max=self.high if self.low <= self.high else None,
             date_format=date_format,
             date_formats=self.possible_formats,
-            stray=self.odd if kind != "category" or mostly_numbers else None,
+            stray=self.stray if kind != "category" or mostly_numbers else None,
         )
