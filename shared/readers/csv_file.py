@@ -125,13 +125,15 @@ def _usual_width(rows: list[_Row]) -> int:
     return max(widths, key=lambda width: (widths[width], width)) if rows else 0
 
 
-def _delimiter_score(rows: list[_Row]) -> tuple[bool, int]:
+def _delimiter_score(rows: list[_Row]) -> tuple[bool, int, int]:
     """Score the delimiter that produced these rows: a higher score is better.
 
-    The score is whether the rows were split at all, and then how many rows have the usual number of cells.
+    It should split the rows, leave few with an unusual number of cells, and leave few quotation marks inside cells.
+    Counting the rows that fit would not do: a wrong delimiter cuts quoted cells at their line breaks, into more rows.
     """
     width = _usual_width(rows)
-    return width > 1, sum(len(row.cells) == width for row in rows)
+    misfits = sum(len(row.cells) != width for row in rows)
+    return width > 1, -misfits, -sum("".join(row.cells).count('"') for row in rows)
 
 
 def _is_title(cells: list[str], width: int) -> bool:

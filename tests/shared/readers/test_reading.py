@@ -183,3 +183,10 @@ def test_bytes_that_are_not_utf_8_far_down_are_named_as_such(tmp_path):
 
 def test_a_byte_order_mark_that_begins_a_block_is_text_like_any_other(tmp_path, small_blocks):
     assert {row["a"] for row in read(tmp_path, b"a,b\n" + "\ufeffq,1\n".encode() * 100)} == {"\ufeffq"}
+
+
+@pytest.mark.parametrize("header", [b"n,note\n", b""])
+def test_a_delimiter_inside_quoted_cells_of_several_lines_is_not_taken_for_the_files(tmp_path, header):
+    (tmp_path / "file").write_bytes(header + b'1,"x;\n;y"\n2,"x;\n;y"\n')
+    (batch,) = FileSource(tmp_path / "file", ReadOptions(), tmp_path).batches(True, 1)
+    assert batch.column(1).to_pylist() == ["x;\n;y"] * 2
