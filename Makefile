@@ -3,10 +3,16 @@ BIN := .venv/bin
 # Set on some machines to work around old OpenBLAS builds; they would slow the peers.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks
 
-.PHONY: demo test lint bench bench-cluster
+.PHONY: demo quick test lint bench bench-cluster
 
 demo: .venv/base
 	$(BIN)/thalweg demo
+
+QUICK := tests/shared/features tests/shared/learn tests/shared/readers tests/shared/shards tests/worker tests/releases \
+	$(patsubst %,tests/acceptance/test_%.py,columns http losses negative_binomial networks sweeps warm_start)
+
+quick: .venv/dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(QUICK)
 
 test: .venv/dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

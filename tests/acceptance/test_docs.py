@@ -18,9 +18,11 @@ from thalweg.shared.spec.job import JobRequest
 from thalweg.shared.spec.model import PlainModel
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NEW_LOSS = ROOT / "docs" / "adding-a-loss.md"
-ELSEWHERE = re.compile(r"^(make|pip|docker|thalweg serve)\b", re.MULTILINE)  # .ci/run and the other tests run these
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+EXTENDING = ROOT / "docs" / "extending.md"
+ELSEWHERE = re.compile(
+    r"^(make|pip|\.venv|docker|thalweg serve)\b", re.MULTILINE
+)  # .ci/run and the other tests run these
 
 
 def blocks(page, language):
@@ -29,7 +31,7 @@ def blocks(page, language):
 
 def pages_with(language):
     return pytest.mark.parametrize(
-        "page", [page for page in PAGES if page != NEW_LOSS and blocks(page, language)], ids=lambda page: page.name
+        "page", [page for page in PAGES if page != EXTENDING and blocks(page, language)], ids=lambda page: page.name
     )
 
 
@@ -66,14 +68,39 @@ def test_the_json_examples_are_valid_requests(page):
         (PlainModel if "coefficients" in fields else JobRequest).model_validate(fields)
 
 
-def test_a_new_loss_fits_in_a_fresh_install_which_compiles_once_and_is_not_written_to(tmp_path):
+@pytest.fixture
+def package(tmp_path):
+    """A copy of the package, with the family and the term that the docs add."""
     package = tmp_path / "site" / "thalweg"
     shutil.copytree(str(files("thalweg")), package, ignore=shutil.ignore_patterns("__pycache__"))
-    formula, entry = blocks(NEW_LOSS, "python")
-    with (package / "shared/learn/losses.py").open("a") as file:
-        file.write(formula)
-    registry = package / "shared/spec/losses.py"
-    registry.write_text(registry.read_text().replace("LOSSES = {", "LOSSES = {" + entry))
+    for block in blocks(EXTENDING, "python"):
+        path, _, code = block.removeprefix("# ").partition("\n")
+        if (file := package / path).exists():  # a registry, whose last entry this becomes
+            code = re.sub(r"(?m)^(?= *[]}],?$)", code, file.read_text(), count=1)
+        file.write_text(code)
+    return package
+
+
+def test_the_new_family_and_term_pass_the_contract_tests(package):
+    contracts = ["tests/shared/learn/test_families.py", "tests/shared/features/test_terms.py"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-v",
+        "-p",
+        "no:cacheprovider",
+        *contracts,
+        "-k",
+        "(log_cosh or square) and not (squared or layers)",
+    ]
+    variables = environment(PYTHONPATH=package.parent, NUMBA_CACHE_DIR=package.parent / "kernels")
+    done = subprocess.run(command, env=variables, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    assert "[log_cosh] PASSED" in done.stdout and "refuse_by_name[square] PASSED" in done.stdout
+
+
+def test_a_new_loss_fits_in_a_fresh_install_which_compiles_once_and_is_not_written_to(tmp_path, package):
     before = set(package.rglob("*"))
     mixed(200).to_csv(tmp_path / "t.csv", index=False)
     # With no cache folder that it can write to either.
@@ -85,9 +112,16 @@ def test_a_new_loss_fits_in_a_fresh_install_which_compiles_once_and_is_not_writt
         command = [*THALWEG, "fit", "t.csv", "--target", "amount", "--loss", "log_cosh"]
         done = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True)
         assert "log_cosh loss" in done.stdout and "converged" in done.stdout, done.stderr
+        assert "x0^2" in done.stdout
         said.append("Compiling kernels" in done.stderr)
         until(lambda: home.service_url(tmp_path / "home") is None)
     assert said == [True, False] and set(package.rglob("*")) == before
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_source_files_that_a_page_names_exist(page):
+    named = re.findall(r"`((?:api|shared|worker|src|tests)/[\w/.]+)`", page.read_text())
+    assert [path for path in named if not (ROOT / path).exists()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
