@@ -54,6 +54,15 @@ def test_exposure_and_any_size_of_count_match_statsmodels(client, rows, dispersi
     assert_equal(model, by_statsmodels(frame[["a", "b"]], frame["y"], exposure=frame["t"]), rel=1e-5)
 
 
+def test_huge_counts_give_the_gamma_fit(client):
+    """Their Poisson noise is nothing, and what is left is gamma noise, whose shape is 1 / dispersion."""
+    frame = counts(500, 0.3, mean=1e15)
+    ours, gamma = (fitted(client, frame, target="y", model=loss)[1] for loss in (NB, {"loss": "gamma"}))
+    assert ours.coefficients == pytest.approx(gamma.coefficients, rel=1e-6)
+    shape = scipy.stats.gamma.fit(frame["y"] / gamma.predict(frame).predictions, floc=0)[0]
+    assert ours.parameters().loss_parameters["dispersion"] == pytest.approx(1 / shape, rel=1e-5)
+
+
 def test_weights_count_as_repeated_rows(client):
     frame = counts(300, 0.7).assign(w=np.arange(300) % 3)
     repeated = frame.loc[frame.index.repeat(frame["w"])]

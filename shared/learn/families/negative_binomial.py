@@ -17,12 +17,12 @@ def _stirling_tail(x: float) -> float:
 
 def _log_rising(start: float, y: float) -> float:
     """log gamma(start + y) - log gamma(start). Unlike that difference, it vectorises and keeps its digits."""
-    skipped = 1.0
+    inverse, above, below = 1.0 / start, 1.0, 1.0
     for k in range(_SHIFT):
-        skipped *= 1.0 + y * (1.0 / (start + k))
+        above, below = above * (1.0 + (k + y) * inverse), below * (1.0 + k * inverse)
     z = start + _SHIFT
     growth = log1p(y / z) if y < z else log(1.0 + y / z)
-    return (y + z - 0.5) * growth + y * (log(z) - 1) + _stirling_tail(y + z) - _stirling_tail(z) - log(skipped)
+    return (y + z - 0.5) * growth + y * (log(z) - 1) + _stirling_tail(y + z) - _stirling_tail(z) - log(above / below)
 
 
 class NegativeBinomial(Family):
@@ -45,7 +45,9 @@ class NegativeBinomial(Family):
             likelier = 1.0 / (1.0 + odds)
             p, q = (likelier, odds * likelier) if logit > 0 else (odds * likelier, likelier)
             kernel = (r + y[i]) * log1p(odds) + (r * logit if logit > 0 else -y[i] * logit)
-            value[i] = kernel - _log_rising(r, y[i]) + _log_rising(1.0, y[i])
+            # The ratio of gammas is symmetric in r and y + 1. Rising from the larger keeps large terms from cancelling.
+            larger, steps = (r, y[i]) if r > y[i] + 1 else (y[i] + 1, r - 1)
+            value[i] = kernel - _log_rising(larger, steps) + _log_rising(1.0, steps)
             slope[i], curve[i] = r * p - y[i] * q, (r + y[i]) * p * q
 
     def variance(self, mean: Array, shape: float) -> Array:

@@ -158,8 +158,8 @@ class Textbook:
         if not self._evaluates_each_round:
             return state
         at, rate = self.objective.evaluate(state.at.parameters), state.rate
-        if at.curvature > state.at.curvature and not (self.optimizer.learning_rate or self.is_adaptive):
-            rate *= state.at.curvature / at.curvature  # the rate that we found would be unstable on a steeper loss
+        if at.curvature and state.at.curvature and not (self.optimizer.learning_rate or self.is_adaptive):
+            rate *= state.at.curvature / at.curvature  # the rate that we found suited the old loss's curvature
         return self._judged(state.replace(at=at, rate=rate, preconditioner=None, verdict=None))
 
     @np.errstate(all="ignore")
