@@ -8,6 +8,9 @@ import pytest
 from tests.deployments import Service
 from tests.releases.record import HERE, finished, observed
 from tests.tables import fitted
+from thalweg.shared.models.exports.portable import read_model
+from thalweg.shared.models.upgrades import model_from
+from thalweg.shared.records import pack, unpack
 from thalweg.shared.store.db import tokens
 from thalweg.shared.store.store import Store
 
@@ -45,3 +48,14 @@ def test_a_stored_home_folder_opens_and_its_jobs_go_on(tmp_path, release):
         store = Store(service.own_settings())
         assert tokens.is_read_only(store, expected["token"])
         store.database.engine.dispose()
+
+
+def test_a_model_that_the_first_release_exported_imports_as_the_stored_one_opens():
+    """Its JSON export was the stored record, with each array written out."""
+    with zipfile.ZipFile(HERE / "0.1.0.zip") as archive:
+        stored = [unpack(archive.read(name)) for name in archive.namelist() if name.endswith("/model")]
+    assert len(stored) >= 7
+    for record in stored:
+        export = {"format": "thalweg-model", "version": 1, "model": record}
+        content = json.dumps(export, default=lambda array: {"dtype": array.dtype.name, "array": array.tolist()})
+        assert pack(read_model(content.encode())) == pack(model_from(record).replace(secants=None))
