@@ -9,7 +9,8 @@ from thalweg.api.common import Paging, Stored, Waiting, WaitingQuery, once_ended
 from thalweg.api.submission import submit
 from thalweg.shared.spec.base import Name, Page
 from thalweg.shared.spec.job import JobRequest, Resume
-from thalweg.shared.spec.progress import History, Job, JobStatus
+from thalweg.shared.spec.progress import History, Job
+from thalweg.shared.spec.status import JobStatus
 from thalweg.shared.store.db import history, jobs, schema
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])

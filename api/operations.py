@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from thalweg.api.common import PagingQuery, Stored
 from thalweg.shared.spec.base import Page
 from thalweg.shared.spec.progress import Worker
-from thalweg.shared.store.db import census
+from thalweg.shared.store.db import counts
 from thalweg.shared.store.scheduler import workers
 from thalweg.shared.store.store import Store
 
@@ -42,27 +42,29 @@ def list_workers(store: Stored, paging: PagingQuery) -> Page[Worker]:
 
 @router.get("/metrics", response_class=Response)
 def metrics(store: Stored) -> Response:
-    text = prometheus.generate_latest() + prometheus.generate_latest(_Census(store))
+    text = prometheus.generate_latest() + prometheus.generate_latest(_DatabaseMetrics(store))
     return Response(text, media_type=prometheus.CONTENT_TYPE_LATEST)
 
 
-class _Census(Collector):
-    """Read from the database, so that every API process reports the same."""
+class _DatabaseMetrics(Collector):
+    """Metrics that are read from the database, so that every API process reports the same values."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        for name, (label, counts) in census.counts(self.store).items():
+        for name, (label, by_value) in counts.by_status(self.store).items():
             family = GaugeMetricFamily(f"thalweg_{name}", f"{name.capitalize()}, by {label}.", labels=[label])
-            for value, count in counts.items():
+            for value, count in by_value.items():
                 family.add_metric([value], count)
             yield family
-        waited = census.longest_wait(self.store)
+        waited = counts.longest_wait(self.store)
         yield GaugeMetricFamily("thalweg_longest_wait_seconds", "Age of the oldest queued job.", waited)
 
 
 class Timing:
+    """Middleware that records how long each route takes to start its reply."""
+
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
 

@@ -9,17 +9,17 @@ from benchmarks.timing import figure, timed
 from tests.browsers import chromium
 from tests.deployments import Service
 from thalweg.shared.ids import new_id
-from thalweg.shared.settings import Settings
-from thalweg.shared.store.db.database import Database, row_of
+from thalweg.shared.store.db.database import row_of
 from thalweg.shared.store.db.schema import history, jobs
+from thalweg.shared.store.store import Store
 
 LINE = {"x": [0, 1, 2, 3, 4], "y": [1.1, 2.9, 5.2, 6.8, 9.1]}
 TURNS = 5
 
 
 def _copy_job(service, id, times):
-    """Straight into the database: only the length of the list matters here."""
-    database = Database(Settings(home=service.home))
+    """Insert the copies straight into the database, because only the length of the list matters here."""
+    database = Store(service.own_settings()).database
     with database.writing() as connection:
         job = {**row_of(connection, jobs, id), "idempotency_key": None}
         points = connection.execute(sa.select(history).where(history.c.job == id)).mappings().all()
@@ -30,7 +30,7 @@ def _copy_job(service, id, times):
 
 
 def _seconds_to_draw(browser, address, drawn):
-    """In a new profile, with nothing cached; and then on a reload."""
+    """Time the first load, in a new profile with nothing cached, and then a reload."""
     with browser.new_context() as context:
         page = context.new_page()
 

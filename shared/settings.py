@@ -21,7 +21,7 @@ class Settings(BaseSettings):
     home: Path = Field(default_factory=folder)
     url: str | None = None
     token: SecretStr | None = None
-    require_token: bool = False  # on loopback too, as behind a proxy; elsewhere it is always so
+    require_token: bool = False  # Require a token on loopback too. Other addresses always require one.
     # These three may hold passwords.
     database_url: str | None = Field(None, repr=False, pattern=r"^(sqlite:///.|postgres(ql)?(\+psycopg)?://)")
     # kombu takes no options in the URL but those of TLS.
@@ -31,6 +31,7 @@ class Settings(BaseSettings):
     storage_url: str | None = Field(None, repr=False, pattern=r"^(s3://|file://|/)")
     threads: int = Field(default_factory=_cores, ge=1)
     lease_seconds: float = Field(10, ge=1)
+    poll_seconds: float = Field(0.25, gt=0, le=86_400)
     checkpoint_seconds: float = Field(2, gt=0)
     stall_seconds: float = Field(600, gt=0)
     cache_size: ByteSize = ByteSize(20 * 2**30)
@@ -42,7 +43,7 @@ class Settings(BaseSettings):
 
     @classmethod
     def load(cls, **given: object) -> "Settings":
-        """The environment's settings, under those of `given` that are not None."""
+        """Read the settings from the environment. Values in `given` override them, unless they are None."""
         try:
             limits()
             return cls(**{name: value for name, value in given.items() if value is not None})  # type: ignore[arg-type]

@@ -6,13 +6,16 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import sqlalchemy as sa
 
 from tests.deployments import until
 from tests.tables import AMOUNT, EVENT, mixed, outcome, trace
 from thalweg import Client, Unavailable
+from thalweg.shared.spec.status import TaskKind
 from thalweg.shared.store.db import schema
+from thalweg.shared.store.db.outbox import Message
 from thalweg.shared.store.store import Store
 
 JOBS = [
@@ -116,5 +119,6 @@ class Chaos:
         lead.popen.send_signal(signal.SIGCONT)
 
     def deliver_twice(self):
-        # All wake-up messages are alike, so sending more is delivering each again.
-        self.store.queue.wake(6)
+        """Repeat the messages of the newest jobs, some of which are running and some of which have ended."""
+        newest = islice(self.cluster.client.jobs(), 3)
+        self.store.queue.send([Message(kind, job.id) for job in newest for kind in (TaskKind.FIT, TaskKind.ASSIST)])

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Generic, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WithJsonSchema
 
 from thalweg.shared.errors import suggest
+from thalweg.shared.spec.status import DatasetStatus, JobStatus
 
 Item = TypeVar("Item")
 
@@ -14,7 +15,8 @@ Name = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 Seed = Annotated[int, Field(ge=0, le=2**63 - 1)]
 Label = bool | int | float | str
-UNDER_WAY = ("uploading", "ingesting", "queued", "running")  # the statuses of all that has not ended
+# The statuses of whatever has not ended. Sweeps and evaluations spell `running` as jobs do.
+UNDER_WAY: tuple[str, ...] = (DatasetStatus.UPLOADING, DatasetStatus.INGESTING, JobStatus.QUEUED, JobStatus.RUNNING)
 InlineData = dict[str, list[Any]] | list[dict[str, Any]]
 
 
@@ -23,7 +25,7 @@ class Request(BaseModel):
 
 
 class Reply(BaseModel):
-    model_config = ConfigDict(defer_build=True)  # each process uses few of them, and starts sooner
+    model_config = ConfigDict(defer_build=True)  # A process uses few replies, so this shortens its start.
 
 
 class Notice(Reply):
@@ -48,7 +50,7 @@ class Problem(Reply):
 
 
 def one_of(names: Iterable[str]) -> tuple[Any, ...]:
-    """Annotations for a string that must be in a registry. A near miss is told the right name."""
+    """Return the annotations for a string that must be one of `names`. The error suggests the nearest name."""
     known = list(names)
 
     def check(name: str) -> str:

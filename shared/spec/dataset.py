@@ -6,12 +6,13 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from thalweg.shared.spec.base import UNDER_WAY, Name, Notice, Reply, Request
+from thalweg.shared.spec.status import DatasetStatus
 
 ColumnType = Literal["number", "category", "datetime", "text", "sparse"]
 
 
 class ReadOptions(Request):
-    """Whatever is left null is found from the file."""
+    """How to read a file. An option that is null is detected from the file."""
 
     format: Literal["csv", "parquet", "arrow", "json", "jsonl", "xlsx", "libsvm"] | None = None
     delimiter: str | None = Field(None, pattern=r"^[\t -!#-~]$")
@@ -52,14 +53,14 @@ class Column(Reply):
     min_row: int | None
     max: float | None
     date_format: str | None = Field(None, description="How its dates were written, unless as ISO 8601.")
-    date_formats: list[str] = Field([], description="Those that fit, where the cells do not settle which is meant.")
+    date_formats: list[str] = Field([], description="The date formats that fit, if more than one does.")
     stray: Cell | None = Field(description="The first cell that keeps it from being used as numbers.")
 
 
 class Dataset(Reply):
     id: str
     name: str | None
-    status: Literal["uploading", "ingesting", "ready", "failed"]
+    status: DatasetStatus
     rows: int | None
     columns: list[Column]
     read_as: ReadOptions

@@ -1,14 +1,14 @@
-"""What the service says of a job while it runs and after."""
+"""Replies that describe a job, its history and its workers."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field
 
 from thalweg.shared.spec.base import UNDER_WAY, Label, Notice, Reply
 from thalweg.shared.spec.job import JobSpec
+from thalweg.shared.spec.status import JobEventKind, JobStatus, QueueName, WorkerActivity
 
-JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Metrics = dict[str, Any]
 
 
@@ -19,7 +19,7 @@ class Point(Reply):
     estimated: bool = Field(description="Whether `loss` comes from a batch of the rows.")
     validation_loss: float | None = None
     gradient_norm: float
-    step_size: float = Field(description="How far the parameter that moved most moved.")
+    step_size: float = Field(description="The largest change of any parameter in this step.")
     learning_rate: float | None
     seconds: float
     parameters: dict[str, float] | None = Field(description="For a model of up to 16 coefficients.")
@@ -77,12 +77,24 @@ class Job(Reply):
         return self.status not in UNDER_WAY
 
 
+class JobEvent(Reply):
+    """One entry in a job's log."""
+
+    number: int = Field(description="Counts the job's events from 1, with no gap.")
+    at: datetime
+    kind: JobEventKind
+    worker: str | None = Field(description="The worker whose attempt began or ended.")
+    attempt: int | None = Field(description="Counts from 1, and starts again when the job is resumed.")
+    code: str | None = Field(description="Why it happened: the job's error code or `stop_reason`, or `outage`.")
+
+
 class Worker(Reply):
     id: str
     host: str
     pid: int
     threads: int
-    activity: Literal["idle", "ingest", "predict", "evaluate", "surface", "sweep", "fit", "assist"]
+    queues: list[QueueName] = Field(description="The queues whose tasks it runs.")
+    activity: WorkerActivity
     subject: str | None = Field(description="The dataset or job that it works on.")
     created_at: datetime
     seen_at: datetime

@@ -1,10 +1,11 @@
-"""Small pictures of large things: some of a dataset's rows, and a slice through a job's objective."""
+"""Replies for plots: a sample of a dataset's rows, and a slice through a job's objective."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field
 
 from thalweg.shared.spec.base import Notice, Reply
+from thalweg.shared.spec.status import EvaluationStatus
 
 
 class Sample(Reply):
@@ -26,6 +27,6 @@ class Grid(Reply):
 
 
 class Surface(Reply):
-    status: Literal["running", "succeeded", "failed"]
+    status: EvaluationStatus
     grid: Grid | None
     error: Notice | None

@@ -14,31 +14,39 @@ from thalweg.shared.store.blobs.base import Blobs
 from thalweg.shared.store.blobs.folder import FolderBlobs
 from thalweg.shared.store.db import schema
 from thalweg.shared.store.db.database import Database
+from thalweg.shared.store.db.outbox import Outbox
+from thalweg.shared.store.scheduler.monitoring import Monitoring
 from thalweg.shared.store.scheduler.queue import Queue
 
 
 class Store:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.database = Database(settings)
+        self.database = Database(settings, self._deliver)
         self.queue = Queue(settings)
+        # No monitor can connect to the embedded service's folder of messages, so it gets no events.
+        self.monitoring = Monitoring(self.queue.app, enabled=bool(settings.broker_url))
         self.blobs = _open_blobs(settings)
+
+    def _deliver(self, outbox: Outbox) -> None:
+        self.queue.send(outbox.messages)
+        self.monitoring.publish(outbox.events)
 
     @cached_property
     def installation(self) -> str:
-        """Starts each folder's name, so that a database never collects the blobs of another."""
+        """This database's id. Every folder's name begins with it, so that the janitor spares other databases' blobs."""
         with self.database.reading() as connection:
             return str(connection.execute(sa.select(schema.installation.c.id)).scalar_one())
 
     def new_folder(self, kind: str, owner: str = "") -> str:
-        """A name that no other attempt uses. While the task that is its `owner` lasts, it is not collected."""
+        """Return a unique name for a folder. The janitor spares it for as long as the task `owner` exists."""
         return f"{self.installation}.{kind}.{owner}.{secrets.token_hex(8)}"
 
     @contextlib.contextmanager
     def filling(self, kind: str, owner: str = "") -> Iterator[str]:
-        """A new folder, which is removed if the block fails.
+        """Yield a new folder, and remove it if the block fails.
 
-        After an outage it stays for the janitor, since the commit that names it may have gone through.
+        After an outage it is left to the janitor, because the commit that refers to it may have gone through.
         """
         folder = self.new_folder(kind, owner)
         try:
@@ -50,7 +58,7 @@ class Store:
             raise
 
     def discard(self, folders: Iterable[str | None]) -> None:
-        """Remove folders that no row names any more. What an outage leaves, the janitor collects."""
+        """Remove folders that no row refers to any more. After an outage, the janitor removes what is left."""
         with contextlib.suppress(Unavailable):
             for folder in filter(None, folders):
                 self.blobs.remove(folder)

@@ -31,7 +31,7 @@ def cluster(tmp_path_factory, postgresql, s3):
 
 
 @pytest.fixture
-def crew_of(cluster):
+def fresh_workers(cluster):
     def replace_workers(count, threads=1):
         for worker in cluster.workers:
             worker.popen.terminate()
@@ -50,20 +50,22 @@ def embedded(service, table):
 
 
 @pytest.mark.parametrize(("workers", "threads"), [(1, 1), (1, 2), (2, 1), (2, 2), (5, 1)])
-def test_any_number_of_workers_and_threads_gives_the_same_bits(cluster, crew_of, table, embedded, workers, threads):
-    crew = crew_of(workers, threads)
+def test_any_number_of_workers_and_threads_gives_the_same_bits(
+    cluster, fresh_workers, table, embedded, workers, threads
+):
+    started = fresh_workers(workers, threads)
     dataset = cluster.client.upload(table)  # afresh, so that these workers encode it too
     for name, spec in JOBS.items():
         job = cluster.client.submit(dataset, **spec)
         assert outcome(job) == embedded[name], name
         if workers > 1:
             kind = "gather" if name == "auto" else "ask"  # the first job builds the shards
-            until(lambda job=job, kind=kind: any(shares_done(worker, job, kind) for worker in crew))
+            until(lambda job=job, kind=kind: any(shares_done(worker, job, kind) for worker in started))
     cluster.client.delete_dataset(dataset.id)
 
 
-def test_every_model_and_rule_gives_the_same_bits_on_a_crew(service, cluster, crew_of):
-    crew, table = crew_of(3), mixed(120_000, numbers=30)
+def test_every_model_and_rule_gives_the_same_bits_on_several_workers(service, cluster, fresh_workers):
+    started, table = fresh_workers(3), mixed(120_000, numbers=30)
     table["note"] = "a word like " + table["x0"].round(1).astype(str) + " or " + table["x1"].round().astype(str)
     common = {"text": ["note"], "shards": 6, "stop": {"tolerance": 0, "max_steps": 40}}
     jobs = {name: {**EVENT, "optimizer": {"name": name, "batch_size": 64}} for name in RULES.keys() - {"gd"}}
@@ -78,8 +80,8 @@ def test_every_model_and_rule_gives_the_same_bits_on_a_crew(service, cluster, cr
         alone, shared = (deployment.client.submit(rows, **common | spec).wait() for deployment in (service, cluster))
         assert alone.result().parameters() == shared.result().parameters(), name
         assert trace(alone.history()) == trace(shared.history()), name
-    until(lambda: any(shares_done(worker, shared, "ask_arrays") for worker in crew))
-    assert any(shares_done(worker, job, "ask") for worker in crew for job in cluster.client.jobs())
+    until(lambda: any(shares_done(worker, shared, "ask_arrays") for worker in started))
+    assert any(shares_done(worker, job, "ask") for worker in started for job in cluster.client.jobs())
 
 
 def shares_done(worker, job, kind):
@@ -93,8 +95,8 @@ def dataset(cluster, table):
     return cluster.client.upload(table, wait=False)
 
 
-def test_a_new_worker_joins_and_leaves_for_a_short_job(cluster, crew_of, dataset):
-    crew_of(1)
+def test_a_new_worker_joins_and_leaves_for_a_short_job(cluster, fresh_workers, dataset):
+    fresh_workers(1)
     long = cluster.client.submit(dataset, **ENDLESS)
     await_step(long, 5)
     (newcomer,) = cluster.add_workers(1)
@@ -105,8 +107,8 @@ def test_a_new_worker_joins_and_leaves_for_a_short_job(cluster, crew_of, dataset
     until(lambda: long.refresh().progress.workers == 2 and long.progress.step > step)
 
 
-def test_sigterm_hands_the_job_back_and_resume_goes_on_after_cancel(cluster, crew_of, dataset):
-    crew_of(2)
+def test_sigterm_hands_the_job_back_and_resume_goes_on_after_cancel(cluster, fresh_workers, dataset):
+    fresh_workers(2)
     job = cluster.client.submit(dataset, **ENDLESS)
     await_step(job, 5)
     (lead,) = until(lambda: cluster.pids("fit", job.id))
@@ -118,21 +120,24 @@ def test_sigterm_hands_the_job_back_and_resume_goes_on_after_cancel(cluster, cre
     assert outcome(job.resume(stop)) == outcome(cluster.client.submit(dataset, **ENDLESS | {"stop": stop}))
 
 
-def test_probes_and_metrics_tell_the_truth(cluster, crew_of):
-    crew_of(1)
+def test_probes_and_metrics_tell_the_truth(cluster, fresh_workers):
+    (worker,) = fresh_workers(1)
     assert cluster.http.get("/readyz").json() == {"status": "ok", "workers": 1}
+    worker.popen.terminate()  # It would claim the job below even without Redis.
+    worker.popen.wait()
     cluster.redis.process.kill()
     assert cluster.http.get("/readyz").json()["code"] == "broker_unavailable"
     assert cluster.http.get("/healthz").is_success
     job = cluster.client.submit(mixed(50).to_dict("list"), **EVENT)
     assert 'thalweg_jobs{status="queued"} 1.0' in cluster.http.get("/metrics").text
     cluster.redis.process.start()
+    fresh_workers(1)
     assert job.wait(60).status == "succeeded"
     assert 'thalweg_request_seconds_count{route="submit_job",status="202"}' in cluster.http.get("/metrics").text
 
 
-def test_cancelling_a_sweep_that_is_being_advanced_does_not_deadlock(cluster, crew_of):
-    crew_of(2)
+def test_cancelling_a_sweep_that_is_being_advanced_does_not_deadlock(cluster, fresh_workers):
+    fresh_workers(2)
     grid = {"model.l2": [2.0**-power for power in range(20)]}
     for _ in range(4):
         sweep = cluster.client.sweep(mixed(200).to_dict("list"), grid=grid, wait=False, **EVENT)
@@ -141,8 +146,8 @@ def test_cancelling_a_sweep_that_is_being_advanced_does_not_deadlock(cluster, cr
     assert "deadlock" not in cluster.postgresql.process.log.read_text()
 
 
-def test_a_nul_in_one_job_does_not_spoil_the_search(cluster, crew_of):
-    crew_of(1)
+def test_a_nul_in_one_job_does_not_spoil_the_search(cluster, fresh_workers):
+    fresh_workers(1)
     job, _ = fitted(
         cluster.client, {"x": [1, 2, 3, 4], "odd one": ["a\0b", "c", "c", "a\0b"]}, target="odd one", positive="a\0b"
     )

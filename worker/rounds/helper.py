@@ -8,6 +8,7 @@ from collections.abc import Callable
 from thalweg.shared.errors import Unavailable
 from thalweg.shared.logs import log
 from thalweg.shared.shards.rounds import ANY_WORK
+from thalweg.shared.spec.status import QueueName
 from thalweg.shared.store.scheduler import tasks
 from thalweg.shared.store.store import Store
 from thalweg.worker.rounds.exchange import LEAD, Exchange
@@ -15,21 +16,21 @@ from thalweg.worker.rounds.threads import Threads
 from thalweg.worker.rounds.tree import Tree
 from thalweg.worker.runtime.lease import Interrupted, Lease
 
-_LOOK_AROUND_SECONDS = 0.4
-_GREET_SECONDS = 1.0
+_CHECK_SECONDS = 0.4
+_OFFER_SECONDS = 1.0
 
 
-def assist(store: Store, lead: Lease, threads: Threads, exchange: Exchange) -> None:
-    """Help until the lead is done or replaced, or other work waits."""
-    free, check = {"threads": threads.count}, _watching(store, lead, exchange.me)
-    greeted_at, shares = 0.0, Counter[str]()
+def assist(store: Store, lead: Lease, threads: Threads, exchange: Exchange, queues: tuple[QueueName, ...]) -> None:
+    """Help until the lead is done or replaced, or until a task waits in one of this worker's queues."""
+    free, check = {"threads": threads.count}, _interruption_check(store, lead, exchange.me, queues)
+    offered_at, shares = 0.0, Counter[str]()
     try:
         while True:
             check()
-            # Again and again while idle, as Redis or the lead may have forgotten us.
-            if time.monotonic() > greeted_at + _GREET_SECONDS:
+            # Repeat the offer of help while idle, because Redis or the lead may have lost it.
+            if time.monotonic() > offered_at + _OFFER_SECONDS:
                 exchange.send({LEAD: free})
-                greeted_at = time.monotonic()
+                offered_at = time.monotonic()
             for message in exchange.receive(wait_seconds=0.2):
                 if message.get("done"):
                     return
@@ -37,7 +38,7 @@ def assist(store: Store, lead: Lease, threads: Threads, exchange: Exchange) -> N
                 threads.run(tree, range(*message["units"]), check)
                 nodes = [[*node, result] for node, result in tree.nodes.items()]
                 exchange.send({LEAD: free | {"round": message["round"], "nodes": nodes}})
-                greeted_at = time.monotonic()
+                offered_at = time.monotonic()
                 shares[tree.work.kind] += 1
     except (Interrupted, tasks.LeaseLost):
         return
@@ -47,15 +48,15 @@ def assist(store: Store, lead: Lease, threads: Threads, exchange: Exchange) -> N
             exchange.send({LEAD: {}})
 
 
-def _watching(store: Store, lead: Lease, worker: str) -> Callable[[], None]:
-    looked_at = time.monotonic()
+def _interruption_check(store: Store, lead: Lease, worker: str, queues: tuple[QueueName, ...]) -> Callable[[], None]:
+    checked_at = time.monotonic()
 
     def check() -> None:
-        nonlocal looked_at
+        nonlocal checked_at
         lead.check()
-        if time.monotonic() > looked_at + _LOOK_AROUND_SECONDS:
-            looked_at = time.monotonic()
-            if tasks.is_cancelling(store, lead.claim) or tasks.is_work_waiting(store, worker):
+        if time.monotonic() > checked_at + _CHECK_SECONDS:
+            checked_at = time.monotonic()
+            if tasks.is_cancelling(store, lead.claim) or tasks.is_work_waiting(store, worker, queues):
                 raise Interrupted
 
     return check

@@ -14,6 +14,8 @@ from typing import Any
 from thalweg.shared.errors import Unavailable
 from thalweg.shared.logs import log
 from thalweg.shared.shards.work import Result, Work
+from thalweg.shared.spec.status import TaskKind
+from thalweg.shared.store.db.outbox import Message
 from thalweg.shared.store.scheduler import tasks, workers
 from thalweg.shared.store.store import Store
 from thalweg.worker.rounds.exchange import Exchange
@@ -75,7 +77,7 @@ class Coordinator:
         if self._exchange and not self._invited and (is_large or self._worked_seconds > _WORTH_INVITING_SECONDS):
             tasks.renew(self.store, self.lease.claim, wants_help=True)
             self._invited = True
-            self.store.queue.wake(workers.count(self.store) - 1)
+            self.store.queue.send([Message(TaskKind.ASSIST, self.claim.subject)] * (workers.count(self.store) - 1))
             if is_large:
                 time.sleep(0.05)  # for idle workers to arrive, since this round is a long one
 

@@ -1,18 +1,21 @@
-"""One worker process: when woken, it claims work until none is left, and all the while it shows that it lives."""
+"""Claims tasks and runs them, one at a time. A Celery message starts the loop, and so does a poll of the database."""
 
 import contextlib
-import os
 import threading
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import structlog
 
 from thalweg.shared.errors import StorageFull, ThalwegError, Unavailable
+from thalweg.shared.ids import new_id
 from thalweg.shared.logs import log
-from thalweg.shared.shards.rounds import mapped
+from thalweg.shared.spec.status import JobStatus, QueueName, TaskKind
 from thalweg.shared.store.db import datasets
-from thalweg.shared.store.scheduler import tasks, workers
+from thalweg.shared.store.db.outbox import Message
+from thalweg.shared.store.scheduler import tasks
+from thalweg.shared.store.scheduler.monitoring import Attempt
 from thalweg.shared.store.scheduler.reconciler import beat_seconds
 from thalweg.shared.store.store import Store
 from thalweg.worker.rounds.exchange import LEAD, Exchange, connect
@@ -20,64 +23,80 @@ from thalweg.worker.rounds.helper import assist
 from thalweg.worker.rounds.lead import Coordinator
 from thalweg.worker.rounds.threads import Threads
 from thalweg.worker.runtime.lease import Interrupted, Lease
-from thalweg.worker.runtime.memory import return_freed_memory
-from thalweg.worker.tasks.evaluate import evaluate_model
-from thalweg.worker.tasks.fit import fit_job
-from thalweg.worker.tasks.ingest import ingest_dataset
-from thalweg.worker.tasks.predict import predict_dataset
-from thalweg.worker.tasks.surface import map_surface
-from thalweg.worker.tasks.sweep import advance_sweep
+from thalweg.worker.tasks.registry import TASKS
 
-_TASKS = {
-    "ingest": ingest_dataset,
-    "predict": predict_dataset,
-    "evaluate": evaluate_model,
-    "surface": map_surface,
-    "sweep": advance_sweep,
-    "fit": fit_job,
-}
-_FREED_IDLE_SECONDS = 2
-_MAPPED_IDLE_SECONDS = 60  # a mapped shard keeps its disk space, even once it is deleted
+
+class Running(NamedTuple):
+    """What a worker is doing. For `assist`, the lease holds the lead's claim."""
+
+    kind: TaskKind
+    lease: Lease
 
 
 class ClaimLoop:
-    def __init__(self, store: Store, id: str) -> None:
-        self.store, self.id = store, id
+    def __init__(self, store: Store, id: str, queues: tuple[QueueName, ...]) -> None:
+        self.store, self.id, self.queues = store, id, queues
         self.stopping = threading.Event()
-        self.has_failed = False  # it stops, and was not asked to
         self.busy = threading.Lock()
+        self.running: Running | None = None
+        self.idle_since = time.monotonic()
         self._threads = Threads(store.settings.threads, store.blobs)
-        self._server = connect(store.settings.broker_url) if store.settings.broker_url else None
-        self._doing: tuple[str, Lease] | None = None
-        self._idle_since = time.monotonic()
+        self._redis = connect(store.settings.broker_url) if store.settings.broker_url else None
+        self._no_assist_until = 0.0
 
-    def work(self) -> None:
-        with self.busy:
+    def receive(self, message: Message) -> None:
+        """Handle a Celery message. This blocks Celery's consumer, so a busy worker takes no further messages.
+
+        The database has the last word. The message's task runs unless it is gone or another is ahead of it in line.
+        """
+        is_passed_on = self.busy.locked()
+        if is_passed_on:  # A poll is at work already, so leave this message to an idle worker.
+            self.store.queue.send([message])
+        self._work(None if is_passed_on else message)
+
+    def keep_polling(self) -> None:
+        """Look in the database for work whose message was lost, or was never sent because the broker is down."""
+        while not self.stopping.wait(self.store.settings.poll_seconds):
             try:
-                while not self.stopping.is_set() and (self._lead() or self._help()):
-                    pass
-            except (Unavailable, StorageFull) as error:
-                # Not the job's fault. Its task stays in our name, and we claim it again when we can.
-                log.warning("outage", cause=repr(error.__cause__ or error))
-                self.stopping.wait(beat_seconds(self.store))
-            self._idle_since = time.monotonic()
+                self._work(None)
+            except Exception:
+                log.exception("poll_failed")
 
     def stop(self) -> None:
+        """Claim nothing more, and ask the running task to hand itself back."""
         self.stopping.set()
-        if doing := self._doing:
-            doing[1].interrupted = True
+        if running := self.running:
+            running.lease.interrupted = True
 
-    def _lead(self) -> bool:
-        if not (claim := tasks.claim(self.store, self.id)):
-            return False
-        with self._holding(claim.kind, claim) as lease, contextlib.suppress(tasks.LeaseLost):
-            log.info("started", attempt=claim.attempt)
-            coordinator = Coordinator(
-                self.store, lease, self._threads, Exchange(self._server, claim, LEAD) if self._server else None
-            )
+    def _work(self, message: Message | None) -> None:
+        """Run tasks until none waits, and help other workers while any of them wants help."""
+        with self.busy:
             try:
-                with contextlib.closing(coordinator):
-                    _TASKS[claim.kind](coordinator)
+                while not self.stopping.is_set():
+                    if claim := tasks.claim(self.store, self.id, self.queues):
+                        if message and message.subject != claim.subject:
+                            self._pass_on(message)
+                        self._lead(claim)
+                    elif not self._assist():
+                        return
+                    message = None
+            except (Unavailable, StorageFull) as error:
+                # The outage is not the task's fault. The task stays in this worker's name, and a poll claims it again.
+                log.warning("outage", cause=repr(error.__cause__ or error))
+                self.stopping.wait(beat_seconds(self.store))
+
+    def _pass_on(self, message: Message) -> None:
+        """Put back a message that this worker did not act on, if its queue still has work for another worker."""
+        if tasks.is_work_waiting(self.store, "", (message.kind.queue,)):
+            self.store.queue.send([message])
+
+    def _lead(self, claim: tasks.Claim) -> None:
+        with self._running(claim.kind, claim) as lease, contextlib.suppress(tasks.LeaseLost):
+            log.info("started", attempt=claim.attempt)
+            exchange = Exchange(self._redis, claim, LEAD) if self._redis else None
+            try:
+                with contextlib.closing(Coordinator(self.store, lease, self._threads, exchange)) as coordinator:
+                    TASKS[claim.kind](coordinator)
             except (Unavailable, tasks.LeaseLost):
                 raise
             except Interrupted:
@@ -86,67 +105,51 @@ class ClaimLoop:
             except Exception as error:
                 self._fail(claim, error)
             log.info("ended")
-        return True
 
     def _fail(self, claim: tasks.Claim, error: Exception) -> None:
-        if isinstance(error, ThalwegError):
-            cause = {"code": error.code, "message": error.message}
-        elif isinstance(error, MemoryError):
-            cause = {"code": "out_of_memory", "message": "The worker ran out of memory. Use fewer features."}
-        else:
-            cause = {
-                "code": "internal_error",
-                "message": f"A fault in Thalweg ({type(error).__name__}); the worker's log has more.",
-            }
+        cause = _described(error)
         with tasks.fenced(self.store, claim) as connection:
-            tasks.end(connection, claim.kind, claim.subject, "failed", error=cause)
+            tasks.end(connection, claim.kind, claim.subject, JobStatus.FAILED, error=cause)
             uploads = datasets.drop_uploads(connection, claim.subject)
         self.store.discard(uploads)
         log.warning("failed", code=cause["code"], exc_info=None if isinstance(error, ThalwegError) else error)
 
-    def _help(self) -> bool:
-        if not (self._server and (lead := tasks.find_lead(self.store))):
+    def _assist(self) -> bool:
+        """Help a worker that wants help. Return whether there was one."""
+        may_assist = TaskKind.ASSIST.queue in self.queues and time.monotonic() > self._no_assist_until
+        if not (self._redis and may_assist and (lead := tasks.find_lead(self.store))):
             return False
-        with self._holding("assist", lead) as lease:
+        attempt, began, publish = Attempt(new_id("assist"), self.id), time.monotonic(), self.store.monitoring.publish
+        publish(attempt.started(TaskKind.ASSIST, lead.subject))
+        with self._running(TaskKind.ASSIST, lead) as lease:
             try:
-                assist(self.store, lease, self._threads, Exchange(self._server, lead, self.id))
-            except Unavailable:
-                raise
-            except Exception as error:  # the lead does the same units, and reports what is wrong with them
+                assist(self.store, lease, self._threads, Exchange(self._redis, lead, self.id), self.queues)
+            except Exception as error:  # The lead does the same units, and fails the task if they are at fault.
                 log.warning("assist_failed", cause=repr(error))
-                self.stopping.wait(beat_seconds(self.store))
+                publish([attempt.failed(_described(error)["code"])])
+                self._no_assist_until = time.monotonic() + beat_seconds(self.store)
+            else:
+                publish([attempt.succeeded("helped", time.monotonic() - began)])
         return True
 
     @contextlib.contextmanager
-    def _holding(self, activity: str, claim: tasks.Claim) -> Iterator[Lease]:
+    def _running(self, kind: TaskKind, claim: tasks.Claim) -> Iterator[Lease]:
         lease = Lease(claim)
-        self._doing = activity, lease
+        self.running = Running(kind, lease)
         lease.interrupted = self.stopping.is_set()
-        subject = {"job" if claim.kind == "fit" else "subject": claim.subject}
+        subject = {"job" if claim.kind is TaskKind.FIT else "subject": claim.subject}
         try:
-            with structlog.contextvars.bound_contextvars(worker=self.id, activity=activity, **subject):
+            with structlog.contextvars.bound_contextvars(worker=self.id, activity=kind, **subject):
                 yield lease
         finally:
-            self._doing = None
+            self.running, self.idle_since = None, time.monotonic()
 
-    def beat(self) -> None:
-        """Renew the lease, report, and send the message that a waiting task may have lost."""
-        activity, lease = self._doing or ("idle", None)
-        if lease and time.monotonic() > lease.moved_at + self.store.settings.stall_seconds:
-            log.error("stalled", subject=lease.claim.subject)
-            os._exit(1)  # a thread that is stuck cannot be stopped in any other way
-        if lease and activity != "assist":
-            try:
-                tasks.renew(self.store, lease.claim)
-            except tasks.LeaseLost:
-                lease.lost = True
-        workers.report(self.store, self.id, activity, lease.claim.subject if lease else None)
-        if self.busy.locked():
-            return
-        if tasks.is_work_waiting(self.store, self.id) or (self._server and tasks.find_lead(self.store)):
-            self.store.queue.wake()
-        elif (idle := time.monotonic() - self._idle_since) > _MAPPED_IDLE_SECONDS and self.busy.acquire(blocking=False):
-            mapped.clear()
-            self.busy.release()
-        elif idle > _FREED_IDLE_SECONDS:
-            return_freed_memory()
+
+def _described(error: Exception) -> dict[str, str]:
+    """Return the code and the message that a user sees for this error."""
+    if isinstance(error, ThalwegError):
+        return {"code": error.code, "message": error.message}
+    if isinstance(error, MemoryError):
+        return {"code": "out_of_memory", "message": "The worker ran out of memory. Use fewer features."}
+    message = f"Thalweg hit an internal error ({type(error).__name__}). The worker's log has the details."
+    return {"code": "internal_error", "message": message}

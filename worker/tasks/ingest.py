@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from thalweg.shared.readers.sources import FileSource
+from thalweg.shared.spec.status import DatasetStatus, TaskKind
 from thalweg.shared.store.blobs import local_uploads
 from thalweg.shared.store.db import datasets
 from thalweg.shared.store.scheduler import tasks
@@ -16,7 +17,7 @@ def ingest_dataset(coordinator: Coordinator) -> None:
     options = datasets.get(store, claim.subject).read_as
     with store.database.reading() as connection:
         files = datasets.files_of(connection, claim.subject)
-    reading = contextlib.ExitStack()  # to the end of `ingest`, since parts are still written from a mapped file
+    reading = contextlib.ExitStack()  # It stays open until `ingest` returns, as parts are written from mapped files.
 
     def sources() -> Iterator[FileSource]:
         for place, folder in files:
@@ -27,7 +28,6 @@ def ingest_dataset(coordinator: Coordinator) -> None:
         with reading:
             ingested = ingest(sources, store.blobs, folder, store.settings.threads, lease.check)
         with tasks.fenced(store, claim) as connection:
-            tasks.end(connection, "ingest", claim.subject, "ready", **ingested.fields())
+            tasks.end(connection, TaskKind.INGEST, claim.subject, DatasetStatus.READY, **ingested.fields())
             uploads = datasets.drop_uploads(connection, claim.subject)
-    store.queue.wake()  # for a second job that waits on it; this worker takes the first
     store.discard(uploads)

@@ -3,7 +3,7 @@
 import contextlib
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from importlib import import_module
 from importlib.resources import files
@@ -15,6 +15,7 @@ from sqlalchemy.ext.compiler import compiles
 from thalweg.shared.errors import Invalid, NotFound, StorageFull, Unavailable
 from thalweg.shared.settings import Settings
 from thalweg.shared.spec.base import UNDER_WAY
+from thalweg.shared.store.db.outbox import Outbox
 
 if TYPE_CHECKING:
     from sqlalchemy.dialects import postgresql, sqlite
@@ -41,7 +42,9 @@ def _postgresql_now(*_: Any, **__: Any) -> str:
 
 
 class Database:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, deliver: Callable[[Outbox], None]) -> None:
+        """`deliver` is given each transaction's outbox after the commit, and must not raise."""
+        self._deliver = deliver
         url = sa.make_url(
             settings.database_url or sa.URL.create("sqlite", database=str(settings.in_home("thalweg.db")))
         )
@@ -72,19 +75,23 @@ class Database:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[sa.Connection]:
-        """Each statement sees what was committed before it."""
-        with _naming_outages(), self.engine.connect() as connection:
+        """Open a connection without a transaction. Each statement sees what was committed before it."""
+        with _translating_errors(), self.engine.connect() as connection:
             yield connection if self.is_sqlite else connection.execution_options(isolation_level="AUTOCOMMIT")
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        with self._writers, _naming_outages(), self.engine.begin() as connection:
+        """Open a transaction. It commits if the block ends without an error."""
+        outbox = Outbox()
+        with self._writers, _translating_errors(), self.engine.begin() as connection:
+            outbox.attach(connection)
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")  # else a read followed by a write can be lost
             yield connection
+        self._deliver(outbox)
 
     def _is_current(self) -> bool:
-        """A migration's file is named after its revision."""
+        """Tell whether the newest migration has run. Revisions are read from file names, as Alembic loads slowly."""
         scripts = (script.name for script in (files("thalweg.migrations") / "versions").iterdir())
         newest = max(name.partition("_")[0] for name in scripts if name[0].isdigit())
         with self.reading() as connection:
@@ -93,7 +100,7 @@ class Database:
             return bool(connection.scalar(sa.text("SELECT version_num FROM alembic_version")) == newest)
 
     def migrate(self) -> None:
-        """Safe to run in many processes at once: one migrates while the others wait."""
+        """Bring the schema up to date. If many processes call this, one migrates while the others wait."""
         if self._is_current():
             return
         from alembic import command, config, util  # slow to import
@@ -108,7 +115,7 @@ class Database:
             try:
                 command.upgrade(settings, "head")
             except util.CommandError as error:
-                raise Invalid("newer_database", f"A later release wrote this database; upgrade. ({error})") from None
+                raise Invalid("newer_database", f"A later release wrote this database. Upgrade. ({error})") from None
 
 
 def _configure_postgresql(lease_seconds: float, connection: Any, _: object) -> None:
@@ -124,7 +131,7 @@ def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
 
 
 @contextlib.contextmanager
-def _naming_outages() -> Iterator[None]:
+def _translating_errors() -> Iterator[None]:
     try:
         yield
     except sa.exc.TimeoutError as error:
@@ -160,7 +167,7 @@ def _status_query(table: sa.Table) -> sa.Select[Any]:
 
 
 def is_under_way(database: Database, table: sa.Table, id: str) -> bool:
-    """A light query, for those who wait."""
+    """Tell whether the row has yet to end. The query is cheap, so that callers can poll it."""
     with database.reading() as connection:
         status = connection.scalar(_status_query(table), {"id": id}) if id.isprintable() else None
     return status in UNDER_WAY
@@ -169,7 +176,7 @@ def is_under_way(database: Database, table: sa.Table, id: str) -> bool:
 def page_of(
     connection: sa.Connection, table: sa.Table, cursor: str | None, limit: int, *conditions: sa.ColumnElement[bool]
 ) -> dict[str, Any]:
-    """Newest first."""
+    """Return a page of rows, newest first."""
     query = sa.select(table).where(*conditions).order_by(table.c.id.desc()).limit(limit + 1)
     rows = connection.execute(query.where(table.c.id < cursor) if cursor else query).mappings().all()
     return {"items": rows[:limit], "next": rows[limit - 1]["id"] if len(rows) > limit else None}

@@ -10,6 +10,7 @@ from thalweg.shared.ids import new_id
 from thalweg.shared.spec.base import Page
 from thalweg.shared.spec.dataset import Dataset, ReadOptions
 from thalweg.shared.spec.model import BatchRequest
+from thalweg.shared.spec.status import DatasetStatus, TaskKind
 from thalweg.shared.store.db.database import Now, page_of, row_of
 from thalweg.shared.store.db.schema import datasets, derived, uploads
 from thalweg.shared.store.db.schema import tasks as task_rows
@@ -17,7 +18,7 @@ from thalweg.shared.store.scheduler import tasks
 from thalweg.shared.store.store import Store
 
 Adding = Callable[[sa.Connection], str]
-"""Gives a dataset's id, having added the dataset in the caller's transaction if it came inline."""
+"""Returns a dataset's id. For inline rows, it first inserts the dataset in the caller's transaction."""
 
 
 def insert(connection: sa.Connection, name: str | None, expires_in: float | None = None, **values: Any) -> Dataset:
@@ -38,34 +39,31 @@ def insert(connection: sa.Connection, name: str | None, expires_in: float | None
 def create(
     store: Store, name: str | None, options: ReadOptions, expires_in: float | None, upload: str | None
 ) -> Dataset:
-    """From one uploaded file, or else open for parts."""
+    """Create a dataset from one uploaded file. Without a file, the dataset stays open for parts."""
     with store.database.writing() as connection:
-        status = "ingesting" if upload else "uploading"
+        status = DatasetStatus.INGESTING if upload else DatasetStatus.UPLOADING
         dataset = insert(connection, name, expires_in, status=status, read_as=options.model_dump())
         if upload:
             connection.execute(sa.insert(uploads), {"dataset": dataset.id, "path": "", "folder": upload})
-            tasks.add(connection, "ingest", dataset.id, [dataset.id])
-    if upload:
-        store.queue.wake()
+            tasks.add(connection, TaskKind.INGEST, dataset.id, [dataset.id])
     return dataset
 
 
 def create_predictions(store: Store, model: str, request: BatchRequest) -> Dataset:
     with store.database.writing() as connection:
         made_from = {"model": model, **request.model_dump()}
-        dataset = insert(connection, request.name, status="ingesting", read_as={}, made_from=made_from)
-        tasks.add(connection, "predict", dataset.id, [request.dataset], model)
-    store.queue.wake()
+        dataset = insert(connection, request.name, status=DatasetStatus.INGESTING, read_as={}, made_from=made_from)
+        tasks.add(connection, TaskKind.PREDICT, dataset.id, [request.dataset], model)
     return dataset
 
 
 def require_open(dataset: Dataset) -> None:
-    if dataset.status != "uploading":
+    if dataset.status != DatasetStatus.UPLOADING:
         raise Conflict("dataset_complete", f"Dataset {dataset.id} takes no more parts: it is {dataset.status}.")
 
 
 def put_part(store: Store, id: str, path: str, upload: str) -> None:
-    """Sending a part again replaces it."""
+    """Add a file to an open dataset, or replace the file that has this path."""
     with store.database.writing() as connection:
         require_open(Dataset.model_validate(row_of(connection, datasets, id, lock="update")))
         same = sa.delete(uploads).where(uploads.c.dataset == id, uploads.c.path == path)
@@ -76,17 +74,16 @@ def put_part(store: Store, id: str, path: str, upload: str) -> None:
 
 def complete(store: Store, id: str) -> Dataset:
     with store.database.writing() as connection:
-        if row_of(connection, datasets, id, lock="update")["status"] == "uploading":
+        if row_of(connection, datasets, id, lock="update")["status"] == DatasetStatus.UPLOADING:
             if not files_of(connection, id):
                 raise Conflict("no_parts", f"Dataset {id} has no parts yet. PUT at least one first.")
-            connection.execute(sa.update(datasets).where(datasets.c.id == id).values(status="ingesting"))
-            tasks.add(connection, "ingest", id, [id])
-    store.queue.wake()
+            connection.execute(sa.update(datasets).where(datasets.c.id == id).values(status=DatasetStatus.INGESTING))
+            tasks.add(connection, TaskKind.INGEST, id, [id])
     return get(store, id)
 
 
 def files_of(connection: sa.Connection, id: str) -> list[tuple[str, str]]:
-    """Each uploaded file's path and folder, in the order that their rows are read."""
+    """Return each uploaded file's path and folder, in the order that their rows are read."""
     found = connection.execute(sa.select(uploads.c.path, uploads.c.folder).where(uploads.c.dataset == id))
     return sorted((path, folder) for path, folder in found)
 
@@ -101,7 +98,7 @@ def row(store: Store, id: str) -> sa.RowMapping:
 
 
 def ready_row(store: Store, id: str) -> sa.RowMapping:
-    if (found := row(store, id))["status"] != "ready":
+    if (found := row(store, id))["status"] != DatasetStatus.READY:
         raise Conflict("dataset_not_ready", f"Dataset {id} is {found['status']}, so it has no rows to give.")
     return found
 

@@ -1,9 +1,10 @@
-"""A model's metrics on a dataset, while workers compute them and for a day after."""
+"""Evaluations: a model's metrics on a dataset. Each is kept for a day after it has ended."""
 
 import sqlalchemy as sa
 
 from thalweg.shared.ids import new_id
 from thalweg.shared.spec.model import Evaluation
+from thalweg.shared.spec.status import EvaluationStatus, TaskKind
 from thalweg.shared.store.db.database import row_of
 from thalweg.shared.store.db.datasets import Adding
 from thalweg.shared.store.db.schema import evaluations
@@ -14,9 +15,8 @@ from thalweg.shared.store.store import Store
 def submit(store: Store, model: str, dataset: Adding) -> str:
     id = new_id("evaluation")
     with store.database.writing() as connection:
-        connection.execute(sa.insert(evaluations).values(id=id, model=model, status="running"))
-        tasks.add(connection, "evaluate", id, [dataset(connection)], model)
-    store.queue.wake()
+        connection.execute(sa.insert(evaluations).values(id=id, model=model, status=EvaluationStatus.RUNNING))
+        tasks.add(connection, TaskKind.EVALUATE, id, [dataset(connection)], model)
     return id
 
 

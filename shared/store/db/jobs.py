@@ -1,4 +1,4 @@
-"""Jobs, as their users see and steer them. What workers do to them is in tasks.py."""
+"""Submitting, listing, cancelling, resuming and deleting jobs. What workers do to them is in scheduler/tasks.py."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,12 +11,17 @@ from thalweg.shared.ids import new_id
 from thalweg.shared.spec.base import Page
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.optimizer import Stop
-from thalweg.shared.spec.progress import Job, JobStatus
+from thalweg.shared.spec.progress import Job
+from thalweg.shared.spec.status import JobEventKind, JobStatus, SweepStatus, TaskKind
+from thalweg.shared.store.db import job_events
 from thalweg.shared.store.db.database import Now, page_of, row_of
 from thalweg.shared.store.db.datasets import Adding
 from thalweg.shared.store.db.schema import jobs, sweeps
 from thalweg.shared.store.scheduler import tasks
 from thalweg.shared.store.store import Store
+
+_INSERT = sa.insert(jobs).values(created_at=Now()).returning(jobs)
+_RESUMABLE_ERRORS = ("disk_full", "worker_died")
 
 
 @dataclass(frozen=True)
@@ -30,13 +35,15 @@ def submit(store: Store, spec: JobSpec, dataset: Adding, idempotency: Idempotenc
         once = {"idempotency_key": idempotency.key, "fingerprint": idempotency.fingerprint} if idempotency else {}
         job = insert(connection, spec.model_copy(update={"dataset": dataset(connection)}), **once)
         enqueue(connection, job)
-    store.queue.wake()
     return Job.model_validate(job)
 
 
 def insert(connection: sa.Connection, spec: JobSpec, **values: Any) -> sa.RowMapping:
-    values |= {"id": new_id("job"), "status": "queued", "last_step": -1, "warnings": [], "created_at": Now()}
-    return connection.execute(sa.insert(jobs).values(values | fields_of(spec)).returning(jobs)).mappings().one()
+    """Add a job's row. The job does not run until `enqueue` adds its task."""
+    values |= {"id": new_id("job"), "status": JobStatus.QUEUED, "last_step": -1, "warnings": []}
+    job = connection.execute(_INSERT, values | fields_of(spec)).mappings().one()
+    job_events.record(connection, job["id"], JobEventKind.SUBMITTED)
+    return job
 
 
 def fields_of(spec: JobSpec) -> dict[str, Any]:
@@ -46,7 +53,7 @@ def fields_of(spec: JobSpec) -> dict[str, Any]:
 
 
 def enqueue(connection: sa.Connection, job: Mapping[Any, Any]) -> None:
-    tasks.add(connection, "fit", job["id"], JobSpec.model_validate(job["written"]).datasets, job["parent"])
+    tasks.add(connection, TaskKind.FIT, job["id"], JobSpec.model_validate(job["written"]).datasets, job["parent"])
 
 
 def submitted_before(store: Store, idempotency: Idempotency) -> Job | None:
@@ -78,20 +85,21 @@ def page(
 
 
 def update(connection: sa.Connection, id: str, **values: Any) -> None:
+    """Set columns of a job. Its status is changed by `job_events.record`, and never here."""
     connection.execute(sa.update(jobs).where(jobs.c.id == id).values(values))
 
 
 def cancel(store: Store, id: str) -> None:
     with store.database.writing() as connection:
-        if (job := row_of(connection, jobs, id))["sweep"] and job["status"] == "queued":
-            tasks.make_way_for_sweep(connection, job)
+        if (job := row_of(connection, jobs, id))["sweep"] and job["status"] == JobStatus.QUEUED:
+            tasks.lock_sweep_of(connection, job)
         tasks.cancel(connection, id)
 
 
 def resume(store: Store, id: str, stop: Stop | None) -> Job:
     with store.database.writing() as connection:
         job = row_of(connection, jobs, id, lock="update")
-        if job["status"] != "cancelled" and (job["error"] or {}).get("code") not in ("disk_full", "worker_died"):
+        if job["status"] != JobStatus.CANCELLED and (job["error"] or {}).get("code") not in _RESUMABLE_ERRORS:
             raise Conflict(
                 "not_resumable",
                 f"Job {id} is {job['status']}. Only a cancelled job, or one that failed for lack of disk or "
@@ -99,11 +107,9 @@ def resume(store: Store, id: str, stop: Stop | None) -> Job:
             )
         limits = job["written"].get("stop", {}) | (stop.model_dump(exclude_unset=True) if stop else {})
         specs = {"written": job["written"] | {"stop": limits}, "spec": job["spec"] | {"stop": limits}}
-        update(connection, id, status="queued", finished_at=None, error=None, stop_reason=None, pause_at=None, **specs)
+        job_events.record(connection, id, JobEventKind.RESUMED, error=None, stop_reason=None, pause_at=None, **specs)
         enqueue(connection, job)
-        resumed = Job.model_validate(row_of(connection, jobs, id))
-    store.queue.wake()
-    return resumed
+        return Job.model_validate(row_of(connection, jobs, id))
 
 
 def delete(store: Store, id: str) -> None:
@@ -111,7 +117,7 @@ def delete(store: Store, id: str) -> None:
         job = row_of(connection, jobs, id, lock="update")
         if not Job.model_validate(job).ended:
             raise Conflict("job_active", f"Job {id} is {job['status']}. Cancel it first.")
-        if job["sweep"] and row_of(connection, sweeps, job["sweep"])["status"] == "running":
+        if job["sweep"] and row_of(connection, sweeps, job["sweep"])["status"] == SweepStatus.RUNNING:
             raise Conflict("job_active", f"Job {id} is a trial of sweep {job['sweep']}, which is running.")
         connection.execute(sa.delete(jobs).where(jobs.c.id == id))
     store.discard([job["folder"]])

@@ -1,4 +1,4 @@
-"""The schema. Times are seconds since 1970 by the database's clock; `folder`s are blobs' (see blobs.py)."""
+"""The schema. A time is seconds since 1970 by the database's clock. A `folder` holds blobs (see blobs/base.py)."""
 
 from sqlalchemy import (
     JSON,
@@ -54,7 +54,7 @@ uploads = Table(
     Column("folder", Text, nullable=False),
 )
 
-# What can be made again from a dataset: surveys and shards, by a hash of all that shapes them.
+# A cache of statistics and shards. The key is a hash of everything that they depend on.
 derived = Table(
     "derived",
     metadata,
@@ -65,7 +65,7 @@ derived = Table(
     Column("used_at", Double, nullable=False),
 )
 
-# A job outlives its dataset and its parent, and a model outlives its job: no foreign keys.
+# There are no foreign keys here, because a job outlives its dataset and its parent, and a model outlives its job.
 jobs = Table(
     "jobs",
     metadata,
@@ -80,6 +80,7 @@ jobs = Table(
     Column("idempotency_key", Text, index=True, unique=True),
     Column("fingerprint", Text),
     Column("last_step", Integer, nullable=False),
+    Column("last_event", Integer, nullable=False, server_default="0"),  # the number of its latest event
     Column("progress", Document),
     Column("compiling", Boolean, nullable=False, default=False),
     Column("folder", Text),  # of the checkpoint
@@ -96,6 +97,18 @@ jobs = Table(
     Column("created_at", Double, nullable=False),
     Column("started_at", Double),
     Column("finished_at", Double),
+)
+
+job_events = Table(
+    "job_events",
+    metadata,
+    Column("job", ForeignKey(jobs.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("worker", Text),
+    Column("attempt", Integer),
+    Column("code", Text),
 )
 
 history = Table(
@@ -150,7 +163,7 @@ sweeps = Table(
     Column("name", Text),
     Column("status", Text, nullable=False),
     Column("metric", Text, nullable=False),
-    Column("course", Document, nullable=False),
+    Column("plan", Document, nullable=False),
     Column("trials", Document, nullable=False),
     Column("best", Document),
     Column("error", Document),
@@ -169,7 +182,7 @@ evaluations = Table(
     Column("finished_at", Double),
 )
 
-# Unfinished work. A row goes in the transaction that ends its subject.
+# Unfinished work. A row is deleted in the transaction that ends its subject.
 tasks = Table(
     "tasks",
     metadata,
@@ -196,6 +209,7 @@ workers = Table(
     Column("host", Text, nullable=False),
     Column("pid", Integer, nullable=False),
     Column("threads", Integer, nullable=False),
+    Column("queues", Document, nullable=False, server_default='["quick", "fit"]'),
     Column("activity", Text, nullable=False),
     Column("subject", Text),
     Column("created_at", Double, nullable=False),

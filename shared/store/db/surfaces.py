@@ -6,6 +6,7 @@ import json
 import sqlalchemy as sa
 
 from thalweg.shared.spec.progress import Job
+from thalweg.shared.spec.status import EvaluationStatus, TaskKind
 from thalweg.shared.spec.views import Surface
 from thalweg.shared.store.db.database import row_of, upsert
 from thalweg.shared.store.db.schema import evaluations
@@ -14,23 +15,24 @@ from thalweg.shared.store.store import Store
 
 
 def submit(store: Store, job: Job, x: str, y: str) -> str:
-    """Asking again finds the same one, until the job has ended or has come twice as far."""
+    """Return the surface's id. It is reused until the job has ended or its number of steps has doubled."""
     step = job.progress.step if job.progress else 0
-    shaping = json.dumps([job.id, x, y, job.ended, step if job.ended else step.bit_length()])
-    id = f"surface_{hashlib.sha256(shaping.encode()).hexdigest()[:32]}"
+    identity = json.dumps([job.id, x, y, job.ended, step if job.ended else step.bit_length()])
+    id = f"surface_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
     with store.database.writing() as connection:
-        connection.execute(sa.delete(evaluations).where(evaluations.c.id == id, evaluations.c.status == "failed"))
-        fresh = upsert(connection, evaluations).values(id=id, model=job.id, status="running", metrics={"axes": [x, y]})
-        if is_new := connection.scalar(fresh.on_conflict_do_nothing().returning(evaluations.c.id)):
+        has_failed = evaluations.c.status == EvaluationStatus.FAILED
+        connection.execute(sa.delete(evaluations).where(evaluations.c.id == id, has_failed))
+        fresh = upsert(connection, evaluations).values(
+            id=id, model=job.id, status=EvaluationStatus.RUNNING, metrics={"axes": [x, y]}
+        )
+        if connection.scalar(fresh.on_conflict_do_nothing().returning(evaluations.c.id)):
             parent = job.spec.warm_start.model if job.spec.warm_start else None
-            tasks.add(connection, "surface", id, job.spec.datasets, parent)
-    if is_new:
-        store.queue.wake()
+            tasks.add(connection, TaskKind.SURFACE, id, job.spec.datasets, parent)
     return id
 
 
 def asked(store: Store, id: str) -> tuple[str, list[str]]:
-    """The job, and the two coefficients."""
+    """Return the job's id, and the names of the two coefficients that were asked for."""
     with store.database.reading() as connection:
         row = row_of(connection, evaluations, id)
     return row["model"], row["metrics"]["axes"]

@@ -1,4 +1,4 @@
-"""Sweeps, as their users see and steer them. Workers advance them in worker/sweep.py."""
+"""Submitting, listing, cancelling and deleting sweeps. scheduler/sweeping.py advances them."""
 
 from collections import defaultdict
 from typing import Any
@@ -8,8 +8,9 @@ from pydantic import BaseModel
 
 from thalweg.shared.errors import Conflict
 from thalweg.shared.ids import new_id
-from thalweg.shared.spec.base import Page
+from thalweg.shared.spec.base import UNDER_WAY, Page
 from thalweg.shared.spec.job import JobSpec
+from thalweg.shared.spec.status import SweepStatus
 from thalweg.shared.spec.sweep import Sweep, SweepRequest, Trial, Values, with_values
 from thalweg.shared.store.db import jobs, schema
 from thalweg.shared.store.db.database import Now, page_of, row_of
@@ -21,17 +22,17 @@ from thalweg.shared.store.store import Store
 _PENALTIES = ("model.l1", "model.l2")
 
 
-class Course(BaseModel):
-    """What is left to do."""
+class SweepPlan(BaseModel):
+    """What a sweep has left to do."""
 
-    job: Values  # as written
-    rungs: list[float]  # the epochs at which trials wait, and the worse half is pruned
-    follows: dict[str, str]  # a job that has yet to start, and the one with the next stronger penalty
-    refit: bool
+    job: Values  # the job as its user wrote it
+    rungs: list[float]  # the epochs at which trials pause, and the worse half is pruned
+    follows: dict[str, str]  # for each job that has yet to start, the job with the next stronger penalty
+    refit: bool  # whether the winner is fitted again on all rows
 
 
 def trial_specs(request: SweepRequest, job: JobSpec) -> list[tuple[Values, list[JobSpec]]]:
-    """Each trial's values, and its job for each fold. All trials hold out the same rows."""
+    """Return each trial's values, and its job for each fold. All trials hold out the same rows."""
     written, split = job.model_dump(exclude_unset=True), {"seed": job.seed}
     splits: list[Any] = [
         split | {"fraction": 1 / (request.folds or 1), "fold": fold} for fold in range(request.folds or 0)
@@ -45,10 +46,10 @@ def trial_specs(request: SweepRequest, job: JobSpec) -> list[tuple[Values, list[
 
 
 def submit(store: Store, request: SweepRequest, job: JobSpec, dataset: Adding) -> Sweep:
-    id, planned = new_id("sweep"), trial_specs(request, job)
-    specs = [spec for _, folds in planned for spec in folds]
+    id, trial_jobs = new_id("sweep"), trial_specs(request, job)
+    specs = [spec for _, folds in trial_jobs for spec in folds]
     is_exact = all(spec.model.type == "linear" and spec.optimizer.name == "auto" for spec in specs)
-    rungs = [] if is_exact or not request.prune or request.metric != "loss" or len(planned) < 4 else _rungs(specs[0])
+    rungs = [] if is_exact or not request.prune or request.metric != "loss" or len(trial_jobs) < 4 else _rungs(specs[0])
     with store.database.writing() as connection:
         source = {"dataset": dataset(connection)}
         job, first_pause = job.model_copy(update=source), rungs[0] if rungs else None
@@ -60,25 +61,24 @@ def submit(store: Store, request: SweepRequest, job: JobSpec, dataset: Adding) -
                     for spec in folds
                 ],
             )
-            for values, folds in planned
+            for values, folds in trial_jobs
         ]
         follows = _penalty_paths(trials) if is_exact and not job.warm_start else {}
-        course = Course(
+        plan = SweepPlan(
             job=job.model_dump(exclude_unset=True),
             rungs=rungs,
             follows=follows,
             refit=bool(request.folds) or job.model.type == "linear",
         )
-        described = {"course": course.model_dump(), "trials": [trial.model_dump() for trial in trials]}
+        described = {"plan": plan.model_dump(), "trials": [trial.model_dump() for trial in trials]}
         connection.execute(
             sa.insert(sweeps).values(
-                id=id, name=job.name, status="running", metric=request.metric, created_at=Now(), **described
+                id=id, name=job.name, status=SweepStatus.RUNNING, metric=request.metric, created_at=Now(), **described
             )
         )
         for row in jobs_of(connection, id).values():
             if row["id"] not in follows:
                 jobs.enqueue(connection, row)
-    store.queue.wake(min(len(specs), 64))
     return get(store, id)
 
 
@@ -90,7 +90,7 @@ def _rungs(spec: JobSpec) -> list[float]:
 
 
 def _penalty_paths(trials: list[Trial]) -> dict[str, str]:
-    """Trials that differ only in their penalty go from the strongest down, each starting where the last ended."""
+    """Chain trials that differ only in their penalty, strongest first, so that each starts from the one before."""
     paths: dict[str, list[Trial]] = defaultdict(list)
     for trial in trials:
         if all(isinstance(trial.values.get(path, 0), int | float) for path in _PENALTIES):
@@ -122,20 +122,19 @@ def page(store: Store, cursor: str | None, limit: int) -> Page[Sweep]:
 def cancel(store: Store, id: str) -> Sweep:
     with store.database.writing() as connection:
         row_of(connection, sweeps, id)
-        running = (sweeps.c.id == id) & (sweeps.c.status == "running")
-        connection.execute(sa.update(sweeps).where(running).values(status="cancelled", finished_at=Now()))
+        running = (sweeps.c.id == id) & (sweeps.c.status == SweepStatus.RUNNING)
+        connection.execute(sa.update(sweeps).where(running).values(status=SweepStatus.CANCELLED, finished_at=Now()))
         trials = jobs_of(connection, id, schema.jobs.c.status)
-    for job, row in trials.items():  # one at a time, since a trial that ends locks its own task first
-        if row["status"] in ("queued", "running"):
+    for job, row in trials.items():  # One transaction each, because a trial that ends locks its own task first.
+        if row["status"] in UNDER_WAY:
             jobs.cancel(store, job)
-    store.queue.wake()
     return get(store, id)
 
 
 def delete(store: Store, id: str) -> None:
-    """Its jobs and their models stay."""
+    """Delete a sweep that has ended. Its jobs and their models stay."""
     with store.database.writing() as connection:
-        if row_of(connection, sweeps, id)["status"] == "running":
+        if row_of(connection, sweeps, id)["status"] == SweepStatus.RUNNING:
             raise Conflict("sweep_active", f"Sweep {id} is running. Cancel it first.")
         connection.execute(sa.update(schema.jobs).where(schema.jobs.c.sweep == id).values(sweep=None))
         tasks.drop(connection, id)

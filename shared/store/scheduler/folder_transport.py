@@ -1,10 +1,11 @@
 """A kombu transport over a folder, for the embedded deployment.
 
-kombu's own lets a reader take a message that is half written. Here a message is written, then
+kombu's own transport lets a reader take a message that is half written. Here a message is written, then
 renamed into the queue, and belongs to the one reader that manages to unlink it.
 """
 
 import contextlib
+import os
 import secrets
 import time
 from pathlib import Path
@@ -19,8 +20,9 @@ class Channel(virtual.Channel):  # type: ignore[misc]
     def _folder(self, queue: str) -> Path:
         return Path(self.connection.client.transport_options["folder"], queue)
 
-    def _messages(self, queue: str) -> list[Path]:
-        return sorted(path for path in self._folder(queue).iterdir() if path.suffix == ".json")
+    def _messages(self, queue: str) -> list[str]:
+        """List the queue's files, oldest first. Idle workers do this all the time, so it builds no paths."""
+        return sorted(name for name in os.listdir(self._folder(queue)) if name.endswith(".json"))  # noqa: PTH208
 
     def _new_queue(self, queue: str, **_: Any) -> None:
         self._folder(queue).mkdir(parents=True, exist_ok=True)
@@ -31,8 +33,9 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         partial.rename(partial.with_suffix(".json"))
 
     def _get(self, queue: str, timeout: float | None = None) -> Any:
-        for path in self._messages(queue):
-            # Messages are not synced, so a power cut can leave an empty one. The reconciler sends another.
+        for name in self._messages(queue):
+            path = self._folder(queue) / name
+            # Messages are not synced, so a power cut can leave an empty one. A poll finds its task.
             with contextlib.suppress(FileNotFoundError, ValueError):
                 text = path.read_text()
                 path.unlink()

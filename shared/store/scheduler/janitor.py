@@ -1,4 +1,4 @@
-"""Removes what has expired, and blobs that nothing names. Safe to run in many processes."""
+"""Deletes expired rows, and blobs that no row refers to. Many processes may run it at once."""
 
 import contextlib
 import time
@@ -6,6 +6,7 @@ import time
 import sqlalchemy as sa
 
 from thalweg.shared.errors import Conflict, NotFound
+from thalweg.shared.spec.status import DatasetStatus
 from thalweg.shared.store.db import datasets, derived, schema
 from thalweg.shared.store.db.database import Now
 from thalweg.shared.store.scheduler import workers
@@ -15,9 +16,9 @@ UNNAMED_SECONDS = 24 * 3600
 
 
 def expire_datasets(store: Store) -> None:
-    """One that is in use goes when its jobs have ended."""
+    """Delete expired datasets and abandoned uploads. A dataset in use is kept until its jobs have ended."""
     rows = schema.datasets.c
-    abandoned = (rows.status == "uploading") & (rows.created_at < Now() - 7 * 24 * 3600)
+    abandoned = (rows.status == DatasetStatus.UPLOADING) & (rows.created_at < Now() - 7 * 24 * 3600)
     with store.database.reading() as connection:
         expired = connection.scalars(sa.select(rows.id).where((rows.expires_at < Now()) | abandoned)).all()
     for id in expired:
@@ -26,13 +27,14 @@ def expire_datasets(store: Store) -> None:
 
 
 def collect(store: Store, unnamed_seconds: float = UNNAMED_SECONDS) -> None:
+    """Delete old rows, and this installation's folders that no row or task refers to, once they are old enough."""
     workers.forget_silent(store)
     derived.trim(store)
     with store.database.writing() as connection:
         connection.execute(sa.delete(schema.evaluations).where(schema.evaluations.c.finished_at < Now() - 24 * 3600))
     written = store.blobs.folders()
     with store.database.reading() as connection:
-        # Tasks first: when one ends, the rows read after it name what it made.
+        # Read the tasks first. If one ends meanwhile, the rows that are read next refer to its folders.
         owners = set(connection.scalars(sa.select(schema.tasks.c.id)))
         named = {
             folder

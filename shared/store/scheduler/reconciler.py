@@ -13,23 +13,23 @@ _COLLECT_SECONDS = 3600
 
 
 def beat_seconds(store: Store) -> float:
-    """How often leases are renewed and looked at."""
+    """Return how often workers renew their leases."""
     return min(1.0, store.settings.lease_seconds / 10)
 
 
 def reconcile(store: Store, stopping: threading.Event) -> None:
+    """Keep freeing the tasks whose leases have run out, until `stopping` is set."""
     beat = beat_seconds(store)
     reached_since = last_reached = math.inf
     while not stopping.wait(beat / 2):
         try:
             began = time.monotonic()
-            # After an outage no lease is judged until living workers have had time to renew theirs.
+            # After an outage no lease expires until living workers have had time to renew theirs.
             if began - reached_since > 3 * beat and began - last_reached < 2 * beat:
                 for subject in tasks.release_expired(store):
                     log.warning("lease_expired", subject=subject)
-                    store.queue.wake()
             else:
-                tasks.is_work_waiting(store, "")
+                tasks.is_work_waiting(store, "")  # Any query tells whether the database answers.
                 if math.isinf(reached_since) or began - last_reached >= 2 * beat:
                     reached_since = time.monotonic()
             last_reached = began
@@ -40,6 +40,7 @@ def reconcile(store: Store, stopping: threading.Event) -> None:
 
 
 def tidy(store: Store, stopping: threading.Event) -> None:
+    """Keep running the janitor, until `stopping` is set."""
     collect_at = time.monotonic() + 60
     while not stopping.wait(store.settings.lease_seconds / 2):
         try:

@@ -1,46 +1,57 @@
-"""Who works on what. Every change of a task's state, and so of a running job's, is made here.
+"""Tasks: the work that has not ended, and which worker holds it. Every change of a task's state is made here.
 
-A worker claims a task and holds a lease and an attempt number. Each of its writes goes through
-`fenced`, so a worker that froze past its lease changes nothing when it wakes.
-Transactions lock a task before its job or dataset.
+A worker claims a task, and gets a lease and an attempt number. Each of its writes goes through `fenced`, so a worker
+that was frozen past its lease changes nothing when it wakes. Each change also logs the job's event, and puts Celery's
+messages and monitor events in the transaction's outbox. A transaction locks a task before its job or dataset.
 """
 
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cache
+from typing import Any
 
 import sqlalchemy as sa
 
 from thalweg.shared.ids import new_id
+from thalweg.shared.spec.status import ALL_QUEUES, DatasetStatus, JobEventKind, JobStatus, QueueName, TaskKind
+from thalweg.shared.store.db import job_events
 from thalweg.shared.store.db.database import Now, row_of, upsert
+from thalweg.shared.store.db.outbox import Message, Outbox
 from thalweg.shared.store.db.schema import datasets, evaluations, jobs, models, sweeps, tasks, workers
+from thalweg.shared.store.scheduler.monitoring import Attempt
 from thalweg.shared.store.store import Store
 
-Kind = Literal["ingest", "predict", "evaluate", "surface", "sweep", "fit"]
-_SUBJECTS = {
-    "ingest": datasets,
-    "predict": datasets,
-    "evaluate": evaluations,
-    "surface": evaluations,
-    "sweep": sweeps,
-    "fit": jobs,
+_SUBJECTS: dict[str, sa.Table] = {
+    TaskKind.INGEST: datasets,
+    TaskKind.PREDICT: datasets,
+    TaskKind.EVALUATE: evaluations,
+    TaskKind.SURFACE: evaluations,
+    TaskKind.SWEEP: sweeps,
+    TaskKind.FIT: jobs,
 }
+_PRIORITIES = {QueueName.QUICK: 0, QueueName.FIT: 1}  # The lower goes first.
 _MOST_DEATHS = 3
 
 
 class LeaseLost(Exception):
-    """The task has gone to another worker, or is gone."""
+    """The task now belongs to another worker, or no longer exists."""
 
 
 @dataclass(frozen=True)
 class Claim:
+    """One attempt at a task. The subject is the id of the job, dataset, evaluation or sweep that it works on."""
+
     id: str
     attempt: int
-    kind: Kind
+    kind: TaskKind
     subject: str
     dataset: str
     model: str | None
+
+    @classmethod
+    def of(cls, task: sa.Row[Any]) -> "Claim":
+        return cls(task.id, task.attempt, TaskKind(task.kind), task.subject, task.dataset, task.model)
 
     @property
     def name(self) -> str:
@@ -48,66 +59,98 @@ class Claim:
 
     @property
     def holds(self) -> sa.ColumnElement[bool]:
-        return (tasks.c.id == self.id) & (tasks.c.attempt == self.attempt) & tasks.c.worker.is_not(None)
+        """The condition that matches the task's row for as long as this claim is valid."""
+        return _is_held(self.id, self.attempt)
 
 
-_CLAIM = (tasks.c.id, tasks.c.attempt, tasks.c.kind, tasks.c.subject, tasks.c.dataset, tasks.c.model)
-_RUNNABLE = (tasks.c.kind == "ingest") | ~sa.exists().where(
-    datasets.c.id.in_([tasks.c.dataset, tasks.c.validation]), datasets.c.status.not_in(["ready", "failed"])
+def _is_held(id: object, attempt: object) -> sa.ColumnElement[bool]:
+    return (tasks.c.id == id) & (tasks.c.attempt == attempt) & tasks.c.worker.is_not(None)
+
+
+def _attempt(task: sa.Row[Any]) -> Attempt:
+    return Attempt(Claim.of(task).name, task.worker)
+
+
+# Every task runs these statements. They are built once, because building one takes longer than running it.
+_LEASE_END = Now() + sa.bindparam("lease_seconds", type_=sa.Double)
+_TAKE = (
+    sa.update(tasks)
+    .where(tasks.c.id == sa.bindparam("task"))
+    .values(lease_until=_LEASE_END, claimed_at=Now(), attempt=tasks.c.attempt + 1)
+    .returning(tasks)
+)
+_RENEW = sa.update(tasks).where(_is_held(sa.bindparam("task"), sa.bindparam("held"))).values(lease_until=_LEASE_END)
+_DELETE = (
+    sa.delete(tasks)
+    .where(tasks.c.subject == sa.bindparam("id"))
+    .returning(tasks, (Now() - tasks.c.claimed_at).label("seconds"))
 )
 
 
-def add(connection: sa.Connection, kind: Kind, subject: str, reads: Sequence[str], model: str | None = None) -> None:
-    """The task keeps the datasets that it `reads`, and its model, from being deleted. Wake a worker afterwards."""
+def add(
+    connection: sa.Connection, kind: TaskKind, subject: str, reads: Sequence[str], model: str | None = None
+) -> None:
+    """Add a task, and send its message after the commit. Its model and the datasets it `reads` cannot be deleted."""
     for table, id in [*((datasets, id) for id in reads), *[(models, model)] * bool(model)]:
         row_of(connection, table, str(id), lock="share")
     fresh = {"id": new_id("task"), "attempt": 0, "deaths": 0, "cancelling": False, "wants_help": False}
     needs = {"dataset": reads[0], "validation": reads[1] if len(reads) > 1 else None, "model": model}
-    added = upsert(connection, tasks).values(kind=kind, subject=subject, priority=int(kind == "fit"), **fresh, **needs)
-    # A sweep may have its task already. Touching that waits for a worker that is in the middle of it.
-    connection.execute(added.on_conflict_do_update(index_elements=[tasks.c.subject], set_={"deaths": 0}))
+    # A sweep may have its task already. Updating that row waits for a worker that is advancing the sweep.
+    added = upsert(connection, tasks).on_conflict_do_update(index_elements=[tasks.c.subject], set_={"deaths": 0})
+    connection.execute(added, {"kind": kind, "subject": subject, "priority": _PRIORITIES[kind.queue], **fresh, **needs})
+    Outbox.of(connection).messages.append(Message(kind, subject))
 
 
 def reading(dataset: str) -> sa.ColumnElement[bool]:
+    """Return the condition that matches the tasks that read this dataset."""
     return (tasks.c.dataset == dataset) | (tasks.c.validation == dataset)
 
 
-def _waiting(worker: str) -> sa.Select[Any]:
-    # A worker that asks holds nothing, so a task in its name is one that an outage made it drop.
-    return sa.select(tasks.c.id).where(tasks.c.worker.is_(None) | (tasks.c.worker == worker), _RUNNABLE).limit(1)
+@cache
+def _waiting(queues: tuple[QueueName, ...]) -> sa.Select[Any]:
+    """Select a task of these queues that the worker `asking` could start now."""
+    is_served = sa.or_(*(tasks.c.kind == kind for kind in TaskKind if kind.queue in queues))
+    # A worker that asks is running no task. So if a task is still in its name, an outage made it drop that task.
+    is_free = tasks.c.worker.is_(None) | (tasks.c.worker == sa.bindparam("asking"))
+    is_unread = (datasets.c.status == DatasetStatus.UPLOADING) | (datasets.c.status == DatasetStatus.INGESTING)
+    needs_unread = sa.exists().where(datasets.c.id.in_([tasks.c.dataset, tasks.c.validation]), is_unread)
+    return sa.select(tasks).where(is_served, is_free, (tasks.c.kind == TaskKind.INGEST) | ~needs_unread).limit(1)
 
 
-def is_work_waiting(store: Store, worker: str) -> bool:
+@cache
+def _next_in_line(queues: tuple[QueueName, ...]) -> sa.Select[Any]:
+    """Select and lock the task to start next. This alone orders the work: by priority, then by arrival."""
+    return _waiting(queues).order_by(tasks.c.priority, tasks.c.id).with_for_update(skip_locked=True, of=tasks)
+
+
+def is_work_waiting(store: Store, worker: str, queues: tuple[QueueName, ...] = ALL_QUEUES) -> bool:
     with store.database.reading() as connection:
-        return connection.scalar(_waiting(worker)) is not None
+        return connection.scalar(_waiting(queues), {"asking": worker}) is not None
 
 
-def claim(store: Store, worker: str) -> Claim | None:
-    if not is_work_waiting(store, worker):  # looking takes no lock
+def claim(store: Store, worker: str, queues: tuple[QueueName, ...] = ALL_QUEUES) -> Claim | None:
+    """Give the worker the next task of these queues, if one waits."""
+    if not is_work_waiting(store, worker, queues):  # Look first, because looking takes no lock.
         return None
     with store.database.writing() as connection:
-        best = _waiting(worker).order_by(tasks.c.priority, tasks.c.id).with_for_update(skip_locked=True, of=tasks)
-        if (id := connection.scalar(best)) is None:
+        if not (task := connection.execute(_next_in_line(queues), {"asking": worker}).first()):
             return None
-        lease = {
-            "worker": worker,
-            "lease_until": Now() + store.settings.lease_seconds,
-            "wants_help": False,
-            "claimed_at": Now(),
-        }
-        taken = sa.update(tasks).where(tasks.c.id == id).values(lease | {"attempt": tasks.c.attempt + 1})
-        claimed = Claim(*connection.execute(taken.returning(*_CLAIM)).one())
-        started = {"status": "running", "started_at": sa.func.coalesce(jobs.c.started_at, Now())}
-        connection.execute(sa.update(jobs).where(jobs.c.id == claimed.subject).values(started))
+        if task.worker:
+            _take_away(connection, task, JobEventKind.HANDED_BACK, code="outage")
+        lease = {"task": task.id, "worker": worker, "lease_seconds": store.settings.lease_seconds}
+        claimed = Claim.of(task := connection.execute(_TAKE, lease).one())
+        if claimed.kind is TaskKind.FIT:
+            job_events.record(connection, claimed.subject, JobEventKind.STARTED, worker=worker, attempt=claimed.attempt)
+        Outbox.of(connection).events += _attempt(task).started(claimed.kind, claimed.subject)
         return claimed
 
 
 @contextlib.contextmanager
 def fenced(store: Store, claim: Claim, **changes: Any) -> Iterator[sa.Connection]:
-    """A transaction that only the holder of the claim can open. It renews the lease."""
+    """Open a transaction if the claim is still valid, or raise `LeaseLost`. It renews the lease."""
     with store.database.writing() as connection:
-        renewed = changes | {"lease_until": Now() + store.settings.lease_seconds}
-        if not connection.execute(sa.update(tasks).where(claim.holds).values(renewed)).rowcount:
+        lease = {"task": claim.id, "held": claim.attempt, "lease_seconds": store.settings.lease_seconds}
+        if not connection.execute(_RENEW, lease | changes).rowcount:
             raise LeaseLost
         yield connection
 
@@ -125,74 +168,133 @@ def is_cancelling(store: Store, claim: Claim) -> bool:
     return bool(cancelling)
 
 
+def _delete(connection: sa.Connection, subject: str) -> sa.Row[Any] | None:
+    """Delete the subject's task. Return its row if a worker held it."""
+    task = connection.execute(_DELETE, {"id": subject}).first()
+    return task if task and task.worker else None
+
+
 def drop(connection: sa.Connection, subject: str) -> None:
-    connection.execute(sa.delete(tasks).where(tasks.c.subject == subject))
+    """Delete the task of a subject that is being deleted. A worker that runs it loses its lease."""
+    if task := _delete(connection, subject):
+        Outbox.of(connection).events.append(_attempt(task).cancelled())
 
 
-def end(connection: sa.Connection, kind: Kind, subject: str, status: str, **results: Any) -> None:
-    """Give the task's subject its final status; or, for a trial that waits for the others, `queued`."""
-    drop(connection, subject)
-    table = _SUBJECTS[kind]
-    times = {"finished_at": Now()} if "finished_at" in table.c and status != "queued" else {}
-    ended = sa.update(table).where(table.c.id == subject).values(status=status, **times, **results)
-    if kind != "fit":
-        connection.execute(ended)
-    elif (job := connection.execute(ended.values(compiling=False).returning(jobs.c.sweep, jobs.c.dataset)).one()).sweep:
-        add(connection, "sweep", job.sweep, [job.dataset])
+def finish(connection: sa.Connection, subject: str, result: str) -> None:
+    """End a task whose subject goes on, as a sweep does between its trials. Monitors show the `result`."""
+    if task := _delete(connection, subject):
+        Outbox.of(connection).events.append(_attempt(task).succeeded(result, task.seconds))
 
 
-def make_way_for_sweep(connection: sa.Connection, trial: sa.RowMapping) -> None:
-    """Before a trial's job is locked. A sweep's worker holds the sweep's task while it starts and ends its trials."""
+def end(connection: sa.Connection, kind: str, subject: str, status: str, **results: Any) -> None:
+    """Delete the task, and give its subject the final status and the `results`.
+
+    For a job, the status `queued` means that it is a trial that pauses until its sweep resumes it.
+    """
+    task, outbox = _delete(connection, subject), Outbox.of(connection)
+    code = results["error"]["code"] if results.get("error") else results.get("stop_reason")
+    if status == JobStatus.QUEUED and task and task.cancelling:
+        status = JobStatus.CANCELLED
+    outcome = JobEventKind.PAUSED if status == JobStatus.QUEUED else status
+    if (table := _SUBJECTS[kind]) is jobs:
+        by = {"worker": task.worker, "attempt": task.attempt} if task else {}
+        job = job_events.record(connection, subject, JobEventKind(outcome), code=code, **by, **results)
+        if job.sweep:
+            add(connection, TaskKind.SWEEP, job.sweep, [job.dataset])
+    else:
+        times = {"finished_at": Now()} if "finished_at" in table.c else {}
+        connection.execute(sa.update(table).where(table.c.id == subject).values(status=status, **times, **results))
+    if table is datasets:  # The tasks that waited for this dataset can start now.
+        readers = connection.execute(sa.select(tasks.c.kind, tasks.c.subject).where(reading(subject)))
+        outbox.messages += [Message(TaskKind(reader.kind), reader.subject) for reader in readers]
+    if not task:
+        return
+    if results.get("error"):
+        outbox.events.append(_attempt(task).failed(str(code)))
+    elif status == JobStatus.CANCELLED:
+        outbox.events.append(_attempt(task).cancelled())
+    else:
+        outbox.events.append(_attempt(task).succeeded(outcome, task.seconds))
+
+
+def lock_sweep_of(connection: sa.Connection, trial: sa.RowMapping) -> None:
+    """Lock a trial's task and then its sweep's task. Call this before locking the trial's job.
+
+    A worker holds the sweep's task while it starts and ends trials, so the other order could deadlock.
+    """
     connection.execute(sa.select(tasks.c.id).where(tasks.c.subject == trial["id"]).with_for_update())
-    add(connection, "sweep", trial["sweep"], [trial["dataset"]])
+    add(connection, TaskKind.SWEEP, trial["sweep"], [trial["dataset"]])
 
 
-def cancel(connection: sa.Connection, subject: str) -> None:
-    """End a job that waits; ask the worker of one that runs to end it."""
-    connection.execute(sa.update(tasks).where(tasks.c.subject == subject).values(cancelling=True))
-    if row_of(connection, jobs, subject, lock="update")["status"] == "queued":
-        end(connection, "fit", subject, "cancelled")
+def cancel(connection: sa.Connection, job: str) -> None:
+    """Cancel a queued job at once, or ask the worker of a running job to stop."""
+    flagged = sa.update(tasks).where(tasks.c.subject == job, ~tasks.c.cancelling).values(cancelling=True)
+    is_first_request = connection.execute(flagged).rowcount > 0
+    is_queued = row_of(connection, jobs, job, lock="update")["status"] == JobStatus.QUEUED
+    if is_first_request or is_queued:
+        job_events.record(connection, job, JobEventKind.CANCEL_REQUESTED)
+    if is_queued:
+        end(connection, TaskKind.FIT, job, JobStatus.CANCELLED)
 
 
-def release(connection: sa.Connection, which: sa.ColumnElement[bool], *, died: bool) -> list[str]:
-    """Put tasks back for any worker to claim. Gives their subjects."""
+def _take_away(connection: sa.Connection, task: sa.Row[Any], cause: JobEventKind, code: str | None = None) -> None:
+    """End the current attempt at a task, and leave the task free."""
+    died, attempt = cause is not JobEventKind.HANDED_BACK, _attempt(task)
+    freed = {"worker": None, "lease_until": None, "wants_help": False, "deaths": task.deaths + died}
+    connection.execute(sa.update(tasks).where(tasks.c.id == task.id).values(freed))
+    if task.kind == TaskKind.FIT:
+        job_events.record(connection, task.subject, cause, worker=task.worker, attempt=task.attempt, code=code)
+    Outbox.of(connection).events.append(attempt.failed(cause) if died else attempt.handed_back(code or cause))
+
+
+def _release(connection: sa.Connection, which: sa.ColumnElement[bool], cause: JobEventKind) -> list[str]:
     released = connection.execute(sa.select(tasks).where(which).with_for_update(skip_locked=True)).all()
+    died = cause is not JobEventKind.HANDED_BACK
     for task in released:
+        if died or not task.cancelling:
+            _take_away(connection, task, cause)
         if task.cancelling:
-            end(connection, task.kind, task.subject, "cancelled")
+            end(connection, task.kind, task.subject, JobStatus.CANCELLED)
         elif task.deaths + died >= _MOST_DEATHS:
             message = f"Its worker died {_MOST_DEATHS} times without progress. Most often, memory has run out."
-            end(connection, task.kind, task.subject, "failed", error={"code": "worker_died", "message": message})
+            error = {"code": "worker_died", "message": message}
+            end(connection, task.kind, task.subject, JobStatus.FAILED, error=error)
         else:
-            freed = {"worker": None, "lease_until": None, "wants_help": False, "deaths": task.deaths + died}
-            connection.execute(sa.update(tasks).where(tasks.c.id == task.id).values(freed))
-            connection.execute(
-                sa.update(jobs).where(jobs.c.id == task.subject).values(status="queued", compiling=False)
-            )
+            Outbox.of(connection).messages.append(Message(TaskKind(task.kind), task.subject))
     return [task.subject for task in released]
 
 
+def release(connection: sa.Connection, which: sa.ColumnElement[bool], *, died: bool) -> list[str]:
+    """Free tasks for any worker to claim, and return their subjects.
+
+    A task ends instead if it is being cancelled, or if its worker has died too often.
+    """
+    return _release(connection, which, JobEventKind.WORKER_DIED if died else JobEventKind.HANDED_BACK)
+
+
 def release_expired(store: Store) -> list[str]:
+    """Free the tasks whose leases have run out, and return their subjects."""
     expired = tasks.c.lease_until < Now()
     with store.database.reading() as connection:
         if connection.scalar(sa.select(tasks.c.id).where(expired).limit(1)) is None:
             return []
     with store.database.writing() as connection:
-        return release(connection, expired, died=True)
+        return _release(connection, expired, JobEventKind.LEASE_EXPIRED)
 
 
 def release_worker(store: Store, worker: str, *, died: bool) -> None:
-    """For a worker that is known to have stopped: no need to wait for its lease."""
+    """Free the task of a worker that is known to have stopped, without waiting for its lease to run out."""
     with store.database.writing() as connection:
-        released = release(connection, tasks.c.worker == worker, died=died)
+        release(connection, tasks.c.worker == worker, died=died)
         connection.execute(sa.delete(workers).where(workers.c.id == worker))
-    store.queue.wake(len(released))
+
+
+_HELPERS = sa.select(sa.func.count()).where(workers.c.subject == tasks.c.subject).scalar_subquery()
+_NEEDIEST = sa.select(tasks).where(tasks.c.wants_help, tasks.c.lease_until > Now()).order_by(_HELPERS, tasks.c.id)
 
 
 def find_lead(store: Store) -> Claim | None:
-    """The fit that wants help and has the least of it."""
-    helpers = sa.select(sa.func.count()).where(workers.c.subject == tasks.c.subject).scalar_subquery()
-    query = sa.select(*_CLAIM).where(tasks.c.wants_help, tasks.c.lease_until > Now()).order_by(helpers, tasks.c.id)
+    """Return the running task that wants help and has the fewest helpers."""
     with store.database.reading() as connection:
-        row = connection.execute(query.limit(1)).first()
-    return Claim(*row) if row else None
+        task = connection.execute(_NEEDIEST).first()
+    return Claim.of(task) if task else None

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from thalweg.shared.spec.base import Page
 from thalweg.shared.spec.progress import Worker
+from thalweg.shared.spec.status import QueueName, WorkerActivity
 from thalweg.shared.store.db.database import Now, page_of, upsert
 from thalweg.shared.store.db.schema import workers
 from thalweg.shared.store.store import Store
@@ -16,11 +17,11 @@ def is_alive(store: Store) -> sa.ColumnElement[bool]:
     return workers.c.seen_at > Now() - store.settings.lease_seconds
 
 
-def report(store: Store, id: str, activity: str, subject: str | None) -> None:
+def report(store: Store, id: str, queues: tuple[QueueName, ...], activity: WorkerActivity, subject: str | None) -> None:
     changing = {"activity": activity, "subject": subject, "seen_at": Now()}
     fixed = {"id": id, "host": socket.gethostname(), "pid": os.getpid(), "threads": store.settings.threads}
     with store.database.writing() as connection:
-        added = upsert(connection, workers).values(**fixed, **changing, created_at=Now())
+        added = upsert(connection, workers).values(**fixed, **changing, queues=queues, created_at=Now())
         connection.execute(added.on_conflict_do_update(index_elements=[workers.c.id], set_=changing))
 
 

@@ -3,12 +3,18 @@
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import BadParameter, Option
 
 from thalweg.cli.options import Home, Threads
+from thalweg.shared.errors import suggest
+from thalweg.shared.spec.status import ALL_QUEUES, QueueName
 
 app = typer.Typer()
 DEFAULT_PORT = 8750
+_BOTH_QUEUES = ",".join(ALL_QUEUES)
+Queues = Annotated[
+    str, Option(metavar="A,B", help="The queues to serve: `fit` runs fits and helps with them, `quick` runs the rest.")
+]
 
 
 @app.command()
@@ -26,11 +32,19 @@ def serve(
 
 
 @app.command()
-def worker(home: Home = None, threads: Threads = None) -> None:
+def worker(home: Home = None, threads: Threads = None, queues: Queues = _BOTH_QUEUES) -> None:
     """Run one worker."""
     from thalweg.service.work import work
 
-    work(home=home, threads=threads)
+    work(_parse_queues(queues), home=home, threads=threads)
+
+
+def _parse_queues(text: str) -> tuple[QueueName, ...]:
+    names = [name.strip() for name in text.split(",")]
+    for name in names:
+        if name not in ALL_QUEUES:
+            raise BadParameter(f"There is no queue {name!r}. {suggest(name, ALL_QUEUES)}", param_hint="--queues")
+    return tuple(queue for queue in QueueName if queue in names)
 
 
 @app.command("compile")

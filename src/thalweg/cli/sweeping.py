@@ -10,6 +10,7 @@ from thalweg.cli.jobspec import JobOptions, assignments, value_of, with_job_opti
 from thalweg.cli.options import AsJson, Home, connect, given
 from thalweg.cli.output import print_result, print_table
 from thalweg.shared.errors import Failed
+from thalweg.shared.spec.status import SweepStatus, TrialStatus
 
 app = typer.Typer()
 _SWEEP = "Sweep"
@@ -38,9 +39,8 @@ def sweep(
         found = client.sweep(dataset, wait=False, **fields | columns)
         with Console(stderr=True).status("") as status:
             while not found.ended:
-                status.update(
-                    f"{sum(trial.status != 'running' for trial in found.trials)} of {len(found.trials)} trials"
-                )
+                ended = sum(TrialStatus(trial.status) != TrialStatus.RUNNING for trial in found.trials)
+                status.update(f"{ended} of {len(found.trials)} trials")
                 found = client.get_sweep(found.id, wait=0.3)
         if as_json:
             print(json.dumps(found.model_dump(mode="json"), indent=2))
@@ -49,7 +49,7 @@ def sweep(
                 [*found.trials[0].values, found.metric, "status"],
                 ([*trial.values.values(), trial.score, trial.status] for trial in found.trials),
             )
-        if found.status != "succeeded" or not found.best:
+        if SweepStatus(found.status) != SweepStatus.SUCCEEDED or not found.best:
             raise Failed(
                 *((found.error.code, found.error.message) if found.error else ("cancelled", "The sweep was cancelled."))
             )

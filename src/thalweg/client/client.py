@@ -14,7 +14,8 @@ from thalweg.shared.errors import Failed, ThalwegError
 from thalweg.shared.settings import Settings
 from thalweg.shared.spec.dataset import Dataset
 from thalweg.shared.spec.model import Evaluation
-from thalweg.shared.spec.progress import JobStatus, Worker
+from thalweg.shared.spec.progress import Worker
+from thalweg.shared.spec.status import JobStatus
 from thalweg.shared.spec.sweep import Sweep, SweepRequest
 
 
@@ -191,7 +192,7 @@ class Client:
         """Newest first, like the other listings."""
         return map(Dataset.model_validate, self._all("datasets"))
 
-    def jobs(self, status: JobStatus | None = None) -> Iterator[Job]:
+    def jobs(self, status: JobStatus | str | None = None) -> Iterator[Job]:
         return (Job(self._connection, item) for item in self._all("jobs", status=status))
 
     def models(self, *, parent: str | None = None, matching: str | None = None) -> Iterator[Model]:

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from thalweg.shared.spec.progress import Job
+from thalweg.shared.spec.status import JobStatus
 
 _COMPILING = "compiling kernels, once for this install"
 
@@ -30,14 +31,15 @@ def following() -> Iterator[Callable[[Job], None]]:
                 has_told = True
                 return
             if (now := job.progress) is None or job.started_at is None:
-                bar.update(task, phase="waiting for the data or a worker" if job.status == "queued" else "encoding")
+                is_queued = job.status == JobStatus.QUEUED
+                bar.update(task, phase="waiting for the data or a worker" if is_queued else "encoding")
                 return
             text = f"loss {now.loss:.6g}  step {now.step:,}  epoch {now.epoch:.3g}"
             if now.rows_per_second:
                 text += f"  {now.rows_per_second:,.0f} rows/s"
             if now.workers > 1:
                 text += f"  {now.workers} workers"
-            bar.update(task, phase="fitting" if job.status == "running" else "waiting", description=text)
+            bar.update(task, phase="fitting" if job.status == JobStatus.RUNNING else "waiting", description=text)
             if now.eta_seconds is not None:
                 spent = max((datetime.now(UTC) - job.started_at).total_seconds(), 0.01)
                 bar.update(task, completed=spent, total=1.01 * (spent + now.eta_seconds))

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from thalweg.service import process
 from thalweg.shared.errors import Unavailable
 from thalweg.shared.ids import new_id
+from thalweg.shared.spec.status import ALL_QUEUES, QueueName
 
 
-def work(**settings: object) -> None:
+def work(queues: tuple[QueueName, ...], **settings: object) -> None:
     process.prepare(**settings)
-    _run(new_id("worker"), quiet=False, tell_supervisor=None)
+    _run(new_id("worker"), queues, quiet=False, tell_supervisor=None)
 
 
 def work_supervised(id: str, quiet: bool) -> None:
@@ -25,13 +26,13 @@ def work_supervised(id: str, quiet: bool) -> None:
     def tell_supervisor() -> None:
         try:
             os.write(supervisor, b".")
-        except BrokenPipeError:  # it was killed, and leaves no orphans
+        except BrokenPipeError:  # The supervisor was killed, and its workers must not outlive it.
             os.kill(os.getpid(), signal.SIGTERM)
 
-    _run(id, quiet, tell_supervisor)
+    _run(id, ALL_QUEUES, quiet, tell_supervisor)
 
 
-def _run(id: str, quiet: bool, tell_supervisor: Callable[[], None] | None) -> None:
+def _run(id: str, queues: tuple[QueueName, ...], quiet: bool, tell_supervisor: Callable[[], None] | None) -> None:
     process.keep_kernels_outside_the_package()
     from thalweg.shared.logs import configure_logs, log
     from thalweg.shared.settings import Settings
@@ -49,7 +50,9 @@ def _run(id: str, quiet: bool, tell_supervisor: Callable[[], None] | None) -> No
         except Unavailable as error:
             log.warning("outage", cause=repr(error.__cause__))
             time.sleep(1)
-    run_worker(store, id, tell_supervisor or store.settings.in_home("worker.alive").touch, on_ready=process.settle)
+    run_worker(
+        store, id, queues, tell_supervisor or store.settings.in_home("worker.alive").touch, on_ready=process.settle
+    )
 
 
 def compile_kernels() -> None:

@@ -1,0 +1,150 @@
+"""Advances a sweep: starts its trials, scores them, prunes the worse half, and picks the winner.
+
+It compares trials only once every one has ended or paused, so timing never changes the winner.
+"""
+
+import math
+import statistics
+
+import sqlalchemy as sa
+
+from thalweg.shared.spec.base import UNDER_WAY
+from thalweg.shared.spec.job import JobSpec, WarmStart
+from thalweg.shared.spec.status import JobEventKind, JobStatus, SweepStatus, TaskKind, TrialStatus
+from thalweg.shared.spec.sweep import HIGHER_IS_BETTER, Best, Sweep, Trial, with_values
+from thalweg.shared.store.db import job_events, jobs, models, schema
+from thalweg.shared.store.db.database import row_of
+from thalweg.shared.store.db.sweeps import SweepPlan, jobs_of
+from thalweg.shared.store.scheduler import tasks
+
+_RANKS: list[str] = [TrialStatus.SUCCEEDED, TrialStatus.PRUNED, TrialStatus.FAILED]
+
+
+def advance(connection: sa.Connection, id: str) -> None:
+    """Take the sweep as far as its trials allow, and end its task. Call this in a fenced transaction."""
+    tasks.finish(connection, id, "advanced")  # First, because a trial that ends below adds the task again.
+    _SweepStep(connection, id).advance()
+
+
+def _has_status(trial: Trial, *statuses: TrialStatus) -> bool:
+    return TrialStatus(trial.status) in statuses
+
+
+def _settle(trial: Trial, status: TrialStatus, score: float | None) -> None:
+    trial.status, trial.score = status, score  # type: ignore[assignment]
+
+
+class _SweepStep:
+    def __init__(self, connection: sa.Connection, id: str) -> None:
+        row, columns = row_of(connection, schema.sweeps, id, lock="update"), schema.jobs.c
+        self.connection, self.sweep, self.plan = connection, Sweep.model_validate(row), SweepPlan(**row["plan"])
+        has_task = sa.exists().where(schema.tasks.c.subject == columns.id).label("has_task")
+        known = [columns.status, columns.stop_reason, columns.paused_loss, columns.model, columns.error, has_task]
+        self.jobs = jobs_of(connection, id, *known)
+        # The jobs that only the sweep can start: they have paused, or they follow another job.
+        self.held = {id for id, job in self.jobs.items() if job["status"] == JobStatus.QUEUED and not job["has_task"]}
+        self.has_started_a_job = False
+
+    def advance(self) -> None:
+        sweep = self.sweep
+        if sweep.ended:
+            for id in sorted(self.held):
+                tasks.cancel(self.connection, id)
+            return
+        self._start_followers()
+        for trial in sweep.trials:
+            self._score_if_ended(trial)
+        if not (self.has_started_a_job or any(job["has_task"] for job in self.jobs.values())):
+            (self._prune if self.held else self._conclude)()
+        found = sweep.model_dump(include={"trials", "best"}) | {"plan": self.plan.model_dump()}
+        self.connection.execute(sa.update(schema.sweeps).where(schema.sweeps.c.id == sweep.id).values(found))
+
+    def _start(self, id: str) -> None:
+        jobs.enqueue(self.connection, row_of(self.connection, schema.jobs, id))
+        self.held.discard(id)
+        self.has_started_a_job = True
+
+    def _start_followers(self) -> None:
+        """Start each job whose predecessor on a penalty path has ended, from the predecessor's model."""
+        for id, before in list(self.plan.follows.items()):
+            if self.jobs[before]["status"] in UNDER_WAY:
+                continue
+            del self.plan.follows[id]
+            if id in self.held:
+                spec = JobSpec.model_validate(row_of(self.connection, schema.jobs, id)["written"])
+                parent = self.connection.scalar(
+                    sa.select(schema.models.c.id).where(schema.models.c.id == self.jobs[before]["model"])
+                )
+                warm = {"warm_start": WarmStart(model=parent, pull=0)} if parent else {}
+                jobs.update(self.connection, id, **jobs.fields_of(spec.model_copy(update=warm)))
+                self._start(id)
+
+    def _scores(self, trial: Trial) -> list[float | None]:
+        """Return the score of each of the trial's jobs. For a paused job, that is its best validation loss so far."""
+        rows = self.connection.execute(
+            sa.select(schema.jobs.c.metrics, schema.jobs.c.paused_loss).where(schema.jobs.c.id.in_(trial.jobs))
+        )
+        return [
+            metrics.get("validation", metrics).get(self.sweep.metric) if metrics else paused for metrics, paused in rows
+        ]
+
+    def _score_if_ended(self, trial: Trial) -> None:
+        statuses = {self.jobs[id]["status"] for id in trial.jobs}
+        if statuses.intersection(UNDER_WAY) or not _has_status(trial, TrialStatus.RUNNING):
+            return
+        all_succeeded = statuses == {JobStatus.SUCCEEDED}
+        scores = [score for score in self._scores(trial) if score is not None] if all_succeeded else []
+        if len(scores) == len(trial.jobs):
+            _settle(trial, TrialStatus.SUCCEEDED, statistics.fmean(scores))
+        else:
+            _settle(trial, TrialStatus.FAILED, None)
+
+    def _prune(self) -> None:
+        """Cancel the worse half of the trials, but keep at least two. Resume the others until the next rung."""
+        rivals = [
+            trial for trial in self.sweep.trials if _has_status(trial, TrialStatus.RUNNING, TrialStatus.SUCCEEDED)
+        ]
+        losses = [
+            statistics.fmean(math.inf if score is None else score for score in self._scores(trial)) for trial in rivals
+        ]
+        worst_kept = sorted(losses)[min(max(math.ceil(len(rivals) / 2), 2), len(rivals)) - 1]
+        self.plan.rungs = self.plan.rungs[1:]
+        next_pause = next(iter(self.plan.rungs), None)
+        for trial, loss in zip(rivals, losses, strict=True):
+            if loss > worst_kept and _has_status(trial, TrialStatus.RUNNING):
+                _settle(trial, TrialStatus.PRUNED, loss if math.isfinite(loss) else None)
+            for id in sorted(self.held.intersection(trial.jobs)):
+                if loss > worst_kept:
+                    tasks.end(self.connection, TaskKind.FIT, id, JobStatus.CANCELLED, stop_reason="pruned")
+                else:
+                    job_events.record(self.connection, id, JobEventKind.RESUMED, paused_loss=None, pause_at=next_pause)
+                    self._start(id)
+
+    def _conclude(self) -> None:
+        """Rank the trials. Then refit the winner if the plan asks for it, or else end the sweep."""
+        sweep, sign = self.sweep, -1 if self.sweep.metric in HIGHER_IS_BETTER else 1
+        sweep.trials.sort(key=lambda trial: (_RANKS.index(trial.status), sign * (trial.score or 0)))
+        winner = sweep.trials[0]
+        if not _has_status(winner, TrialStatus.SUCCEEDED):
+            self._fail()
+            return
+        spec = with_values(self.plan.job, winner.values)
+        if sweep.best is None and self.plan.refit:
+            keeps_validation = spec.stop.patience or not (spec.validation and spec.validation.fraction)
+            refit = spec if keeps_validation else spec.model_copy(update={"validation": None})
+            id = jobs.insert(self.connection, refit, sweep=sweep.id)["id"]
+            sweep.best = Best(**winner.model_dump(), job=id)
+            self._start(id)
+            return
+        sweep.best = sweep.best or Best(**winner.model_dump(), job=winner.jobs[0])
+        final = self.jobs[sweep.best.job]
+        sweep.best.model = final["model"]
+        if final["model"] and spec.name and spec.promote and not self.plan.refit:
+            models.promote(self.connection, spec.name, final["model"])
+        tasks.end(self.connection, TaskKind.SWEEP, sweep.id, SweepStatus(final["status"]), error=final["error"])
+
+    def _fail(self) -> None:
+        causes = (job["error"]["message"] for job in self.jobs.values() if job["error"])
+        cause = next(causes, f"They have no {self.sweep.metric}.")
+        error = {"code": "no_trial_succeeded", "message": f"No trial gave a score. {cause}"}
+        tasks.end(self.connection, TaskKind.SWEEP, self.sweep.id, SweepStatus.FAILED, error=error)
