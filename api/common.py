@@ -18,6 +18,7 @@ from thalweg.shared.store.db.database import is_under_way
 from thalweg.shared.store.store import Store
 
 Reply = TypeVar("Reply")
+PageSize = Annotated[int, Field(ge=1, le=1000)]
 
 # By id, for the event loop alone. A model never changes, but another API process may delete it.
 recent_models: TTLCache[str, FittedModel] = TTLCache(16, ttl=1)
@@ -30,7 +31,7 @@ async def _store(request: Request) -> Store:
 
 class Paging(base.Request):
     cursor: base.Name | None = None
-    limit: int = Field(100, ge=1, le=1000)
+    limit: PageSize = 100
 
 
 class Waiting(base.Request):

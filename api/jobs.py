@@ -5,13 +5,14 @@ from fastapi import APIRouter, Header, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field, model_validator
 
-from thalweg.api.common import Paging, Stored, Waiting, WaitingQuery, once_ended, wait_for
+from thalweg.api.common import PageSize, Paging, Stored, Waiting, WaitingQuery, once_ended, wait_for
 from thalweg.api.submission import submit
+from thalweg.shared.spec import base
 from thalweg.shared.spec.base import Name, Page
 from thalweg.shared.spec.job import JobRequest, Resume
-from thalweg.shared.spec.progress import History, Job
+from thalweg.shared.spec.progress import History, Job, JobEvent
 from thalweg.shared.spec.status import JobStatus
-from thalweg.shared.store.db import history, jobs, schema
+from thalweg.shared.store.db import history, job_events, jobs, schema
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 _CANCEL_SECONDS = 2
@@ -20,6 +21,11 @@ _CANCEL_SECONDS = 2
 class JobFilter(Paging):
     status: JobStatus | None = None
     search: Name | None = Field(None, description="Part of the name, the id or the target, in either case.")
+
+
+class EventQuery(base.Request):
+    cursor: int = Field(0, ge=0, le=2**31 - 1, description="Give the events after the one with this `number`.")
+    limit: PageSize = 100
 
 
 class HistoryQuery(Waiting):
@@ -61,6 +67,12 @@ async def get_history(request: Request, store: Stored, id: str, query: Annotated
     return await wait_for(request, read, lambda found: found.done or bool(found.points), query.wait)
 
 
+@router.get("/{id}/events")
+def list_job_events(store: Stored, id: str, query: Annotated[EventQuery, Query()]) -> Page[JobEvent]:
+    """What has happened to the job, oldest first."""
+    return job_events.page(store, id, query.cursor, query.limit)
+
+
 @router.post("/{id}/cancel")
 async def cancel_job(request: Request, store: Stored, id: str) -> Job:
     """Stop at a checkpoint. A job that has ended stays as it is."""
@@ -76,5 +88,5 @@ def resume_job(store: Stored, id: str, changes: Resume | None = None) -> Job:
 
 @router.delete("/{id}", status_code=204)
 def delete_job(store: Stored, id: str) -> None:
-    """Delete a job that has ended, with its history. Its model and its dataset stay."""
+    """Delete a job that has ended, with its history and events. Its model and its dataset stay."""
     jobs.delete(store, id)

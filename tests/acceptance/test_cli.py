@@ -51,6 +51,9 @@ def test_json_is_the_job_alone_and_options_override_a_spec(thalweg, tmp_path, cl
         (["fit", "t.csv", "--target", "amont"], 1, "Did you mean 'amount'?"),
         (["fit", "t.csv", "--target", "amount", "--optimizer", "gd", "--learning-rate", "50"], 1, "too high"),
         (["serve", "--port", "0"], 1, "already"),
+        (["worker", "--queues", "quick,fits"], 2, "Did you mean 'fit'?"),
+        (["worker", "--queues", ""], 2, "There is no queue ''"),
+        (["events", "job_none"], 1, "There is no job"),
     ],
 )
 def test_failures_have_a_status_and_a_sentence(thalweg, arguments, status, words):
@@ -66,6 +69,14 @@ def test_it_will_not_listen_beyond_loopback_without_a_token(thalweg, tmp_path):
 def test_names_reach_the_terminal_as_plain_text(thalweg, tmp_path):
     (tmp_path / "odd.csv").write_text("[red]x\x1b[2J,y\n1,2\n2,3\n4,7\n")
     assert r"[red]x\x1b[2J" in thalweg("fit", "odd.csv", "--target", "y").stdout
+
+
+def test_events_lists_what_happened_to_a_job(thalweg, client):
+    job = client.submit(mixed(50), **AMOUNT).wait()
+    _, *rows = (line.split()[2:] for line in thalweg("events", job.id).stdout.splitlines())
+    worker = job.events()[1].worker
+    assert rows == [["submitted"], ["started", worker, "1"], ["succeeded", "converged", worker, "1"]]
+    assert [event["number"] for event in json.loads(thalweg("events", job.id, "--json").stdout)] == [1, 2, 3]
 
 
 def test_cancel_resume_and_watch(thalweg, client):

@@ -88,6 +88,36 @@ def test_a_live_curve_asks_only_for_new_points_rests_when_hidden_and_can_be_stee
         job.cancel()
 
 
+def test_a_jobs_events_appear_as_they_happen(page, service):
+    job = service.client.submit(LINE, target="y", **ENDLESS)
+    try:
+        page.goto(f"{service.url}/#/jobs/{job.id}")
+        log = page.locator("section", has=page.get_by_role("heading", name="Events"))
+        kinds = log.locator("td:nth-child(2)")
+        expect(kinds).to_have_text(["Submitted", "Started"])
+        expect(log.get_by_title(job.events()[1].worker)).to_be_visible()
+        button(page, "Cancel").click()
+        expect(kinds).to_have_text(["Submitted", "Started", "Cancel requested", "Cancelled"])
+        job.resume()
+        page.reload()
+        expect(kinds).to_have_count(6)
+        job.cancel()  # The open page must learn of this by polling.
+        expect(kinds).to_have_text(
+            [
+                "Submitted",
+                "Started",
+                "Cancel requested",
+                "Cancelled",
+                "Resumed",
+                "Started",
+                "Cancel requested",
+                "Cancelled",
+            ]
+        )
+    finally:
+        job.cancel()
+
+
 def test_markup_in_a_name_is_shown_as_typed_everywhere(page, service):
     target = "it's $(y) <b>%{x}</b>"
     page.goto(f"{service.url}/#/new")

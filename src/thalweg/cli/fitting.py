@@ -2,20 +2,18 @@
 
 import json
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
-from typer import Argument
 
 from thalweg.cli.jobspec import JobOptions, with_job_options
-from thalweg.cli.options import AsJson, Home, MaxEpochs, MaxSeconds, MaxSteps, Tolerance, connect, given, locate
+from thalweg.cli.options import AsJson, Home, JobId, MaxEpochs, MaxSeconds, MaxSteps, Tolerance, connect, given, locate
 from thalweg.cli.output import print_result
 
 if TYPE_CHECKING:
     from thalweg.client import Client, Job
 
 app = typer.Typer()
-JobId = Annotated[str, Argument(metavar="JOB")]
 
 
 @app.command()

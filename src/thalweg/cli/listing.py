@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from thalweg.cli.options import AsJson, Home, connect
+from thalweg.cli.options import AsJson, Home, JobId, connect
 from thalweg.cli.output import print_table
 
 app = typer.Typer()
@@ -32,6 +32,20 @@ def jobs(limit: Limit = 20, delete: Delete = None, as_json: AsJson = False, home
                 "loss": lambda job: job.progress and job.progress.loss,
             }
             _list((job.reply for job in client.jobs()), columns, limit, as_json)
+
+
+@app.command()
+def events(job: JobId, as_json: AsJson = False, home: Home = None) -> None:
+    """List what has happened to a job, oldest first."""
+    with connect(home) as client:
+        found = client.job(job).events()
+    if as_json:
+        _print_json(found)
+        return
+    print_table(
+        ["time", "event", "code", "worker", "attempt"],
+        ([f"{one.at.astimezone():%Y-%m-%d %H:%M:%S}", one.kind, one.code, one.worker, one.attempt] for one in found),
+    )
 
 
 @app.command()
@@ -74,10 +88,14 @@ def upload(file: Annotated[Path, Argument(exists=True)], home: Home = None) -> N
 def _list(items: Iterable[Any], columns: dict[str, Callable[[Any], object]], limit: int, as_json: bool) -> None:
     items = islice(items, limit)
     if as_json:
-        print(json.dumps([item.model_dump(mode="json") for item in items], indent=2))
+        _print_json(items)
         return
     rows = ([item.id, item.name, *(cell(item) for cell in columns.values()), _local(item.created_at)] for item in items)
     print_table(["id", "name", *columns, "created"], rows)
+
+
+def _print_json(items: Iterable[Any]) -> None:
+    print(json.dumps([item.model_dump(mode="json") for item in items], indent=2))
 
 
 def _local(time: datetime) -> str:

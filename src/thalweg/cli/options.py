@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 Home = Annotated[Path | None, Option(help="Where the embedded service keeps its data.", show_default="~/.thalweg")]
 Threads = Annotated[int | None, Option(min=1, help="Threads of each worker.", show_default="every core")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON alone.")]
+JobId = Annotated[str, Argument(metavar="JOB")]
 Table = Annotated[str, Argument(metavar="FILE", help="A table's file, a folder of them, or a dataset's id.")]
 Tolerance = Annotated[float | None, Option(rich_help_panel="Stopping")]
 MaxEpochs = Annotated[float | None, Option(rich_help_panel="Stopping")]

@@ -39,7 +39,7 @@ class Client:
         retry_seconds: float = 60,
     ) -> None:
         self._connection = Connection(Settings.load(url=url, token=token, home=home), retry_seconds)
-        self._call = self._connection.call
+        self._call, self._all = self._connection.call, self._connection.items
 
     @property
     def url(self) -> str:
@@ -190,25 +190,17 @@ class Client:
 
     def datasets(self) -> Iterator[Dataset]:
         """Newest first, like the other listings."""
-        return map(Dataset.model_validate, self._all("datasets"))
+        return map(Dataset.model_validate, self._all("/v1/datasets"))
 
     def jobs(self, status: JobStatus | str | None = None) -> Iterator[Job]:
-        return (Job(self._connection, item) for item in self._all("jobs", status=status))
+        return (Job(self._connection, item) for item in self._all("/v1/jobs", status=status))
 
     def models(self, *, parent: str | None = None, matching: str | None = None) -> Iterator[Model]:
         """`parent`: only this model's children. `matching`: a dataset's id; those whose columns it has come first."""
-        return (Model(self._connection, item) for item in self._all("models", parent=parent, matching=matching))
+        return (Model(self._connection, item) for item in self._all("/v1/models", parent=parent, matching=matching))
 
     def workers(self) -> Iterator[Worker]:
-        return map(Worker.model_validate, self._all("workers"))
+        return map(Worker.model_validate, self._all("/v1/workers"))
 
     def delete_dataset(self, id: str) -> None:
         self._call("DELETE", path_of("datasets", id))
-
-    def _all(self, collection: str, **filters: str | None) -> Iterator[Any]:
-        while True:
-            page = self._call("GET", f"/v1/{collection}", params=filters)
-            yield from page["items"]
-            if not (cursor := page["next"]):
-                return
-            filters["cursor"] = cursor

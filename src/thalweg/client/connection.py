@@ -1,7 +1,7 @@
 """HTTP calls that outlast a restart of the service, and problems raised as errors."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -64,6 +64,15 @@ class Connection:
         return self._retrying(
             lambda: self._read(self._http.request(method, self.url + path, content=body and body(), **options))
         )
+
+    def items(self, path: str, **filters: str | None) -> Iterator[Any]:
+        """Yield every item of a collection, fetching its pages as they are needed."""
+        while True:
+            page = self.call("GET", path, params=filters)
+            yield from page["items"]
+            if not (cursor := page["next"]):
+                return
+            filters["cursor"] = cursor
 
     def _retrying(self, attempt: Callable[[], Any]) -> Any:
         give_up_at, pause = None, 0.05

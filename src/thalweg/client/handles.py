@@ -14,7 +14,7 @@ from thalweg.client import tables
 from thalweg.client.connection import Connection
 from thalweg.shared.errors import Failed
 from thalweg.shared.spec import model, progress
-from thalweg.shared.spec.progress import History, Point
+from thalweg.shared.spec.progress import History, JobEvent, Point
 
 Reply = TypeVar("Reply", bound=BaseModel)
 _LONGEST_WAIT = 30.0
@@ -156,6 +156,10 @@ class Job(_Handle[progress.Job]):
 
     def _history(self, **query: float) -> History:
         return History.model_validate(self._connection.call("GET", f"{self._path}/history", params=query))
+
+    def events(self) -> list[JobEvent]:
+        """Return what has happened to the job so far, oldest first: when it started, on which worker, and so on."""
+        return [JobEvent.model_validate(item) for item in self._connection.items(f"{self._path}/events")]
 
     def cancel(self) -> Self:
         return self._update("POST", "/cancel")

@@ -7,13 +7,18 @@ from thalweg.shared.store.store import Store
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
-def store(request, tmp_path):
+def unmigrated_store(request, tmp_path):
     url = request.getfixturevalue("postgresql").new_database() if request.param == "postgresql" else None
     store = Store(Settings(home=tmp_path, database_url=url, broker_url=None, storage_url=None, lease_seconds=60))
-    store.database.migrate()
     yield store
     store.database.engine.dispose()
     store.queue.app.close()
+
+
+@pytest.fixture
+def store(unmigrated_store):
+    unmigrated_store.database.migrate()
+    return unmigrated_store
 
 
 @pytest.fixture

@@ -11,8 +11,10 @@ from tests.deployments import until
 from thalweg import Unavailable
 from thalweg.shared.spec.dataset import ReadOptions
 from thalweg.shared.spec.job import JobSpec
+from thalweg.shared.spec.status import QueueName, TaskKind
 from thalweg.shared.store.db import datasets, jobs, schema
 from thalweg.shared.store.scheduler import reconciler, tasks
+from thalweg.shared.store.scheduler.queue import MOST_MESSAGES
 from thalweg.shared.store.store import Store
 
 
@@ -49,6 +51,29 @@ def test_ingestion_goes_first_and_a_fit_waits_for_its_dataset(store, submit):
     with store.database.writing() as connection:
         tasks.end(connection, "ingest", dataset.id, "ready")
     assert tasks.claim(store, "c").subject == waiting.id
+
+
+def test_a_worker_claims_only_from_its_queues(store, submit):
+    job = submit()
+    assert tasks.claim(store, "a", (QueueName.QUICK,)) is None
+    dataset = datasets.create(store, None, ReadOptions(), None, upload="folder")
+    assert tasks.claim(store, "a", (QueueName.FIT,)).subject == job.id
+    assert tasks.claim(store, "b", (QueueName.FIT,)) is None
+    assert tasks.claim(store, "b", (QueueName.QUICK,)).subject == dataset.id
+
+
+def test_messages_follow_commits_alone_and_do_not_pile_up(store, submit):
+    def backlog():
+        return len(list(store.settings.home.glob("queue/fit/*")))
+
+    job = submit()
+    with pytest.raises(ZeroDivisionError), store.database.writing() as connection:
+        tasks.add(connection, TaskKind.FIT, "another", [job.spec.dataset])
+        raise ZeroDivisionError
+    assert backlog() == 1
+    for _ in range(MOST_MESSAGES + 5):
+        submit()
+    assert backlog() == MOST_MESSAGES
 
 
 def test_a_worker_that_lost_its_lease_can_write_nothing(store, submit):
@@ -109,7 +134,7 @@ def test_the_reconciler_frees_an_expired_task(store, submit):
             stopping.set()
 
 
-@pytest.mark.parametrize("store", ["postgresql"], indirect=True)
+@pytest.mark.parametrize("unmigrated_store", ["postgresql"], indirect=True)
 def test_a_worker_frozen_inside_a_transaction_does_not_block_the_takeover(store, submit):
     job = submit()
     frozen = Store(store.settings.model_copy(update={"lease_seconds": 1}))

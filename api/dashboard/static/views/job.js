@@ -2,6 +2,7 @@ import { addressOf, comparing, go } from "../address.js";
 import { get, path, post } from "../api.js";
 import { h, refill } from "../dom.js";
 import { duration, moment, number, purposeOf, titleOf } from "../format.js";
+import { eventLog } from "../parts/events.js";
 import { plots } from "../parts/plots.js";
 import { Track } from "../parts/track.js";
 import { hasEnded, secondsOf, statusOf, transferOf, verdictOf } from "../parts/verdict.js";
@@ -15,7 +16,7 @@ const WORKER_COLUMNS = [
   ["Threads", (worker) => worker.threads, ".numeric"],
 ];
 
-/** The same job from scratch, beside the warm one. It takes no name, so that it promotes nothing. */
+/** Submit the same job without its parent, and compare the two. The new job is not promoted. */
 async function compareWithCold(job) {
   const cold = { ...job.spec, name: `${titleOf(job)} (cold)`, promote: false, warm_start: null, freeze: [] };
   go(comparing([job.id, (await post("v1/jobs", cold)).id]));
@@ -59,8 +60,9 @@ function warmStartOf(job, errors) {
 export async function jobView(view) {
   const track = new Track(view.id);
   await track.advance();
-  const [top, summary, errors, origin, crew] = Array.from({ length: 5 }, () => h("div.stack"));
+  const [top, summary, errors, origin, workerList] = Array.from({ length: 5 }, () => h("div.stack"));
   const [pictures, settings] = [plots([track], ["training"], view), h("pre", { tabindex: 0 })];
+  const events = eventLog(view.id);
 
   function draw() {
     const { job } = track;
@@ -77,11 +79,12 @@ export async function jobView(view) {
   view.keep(async () => {
     const goesOn = await track.advance();
     draw();
+    await events.update(); // after the job, so that a job that has ended shows its last event
     const workers = goesOn ? await get("v1/workers", { limit: 1000 }) : null;
     const own = workers?.items.filter(({ subject }) => subject === track.job.id) ?? [];
-    refill(crew, own.length > 0 && card("Workers", null, table(WORKER_COLUMNS, own)));
+    refill(workerList, own.length > 0 && card("Workers", null, table(WORKER_COLUMNS, own)));
     return goesOn;
   }, 500);
   const folded = h("div.card", h("details", h("summary", "Settings, as it ran"), settings));
-  return [top, errors, summary, origin, pictures.element, crew, folded];
+  return [top, errors, summary, origin, pictures.element, workerList, events.element, folded];
 }
