@@ -14,10 +14,12 @@ from pathlib import Path
 import httpx
 import psutil
 
+from tests.watchdog import start_watched
 from thalweg import Client
 from thalweg.shared.settings import Settings
 
 THALWEG = [sys.executable, "-P", "-m", "thalweg"]
+_POSTGRESQL_STOP = signal.SIGQUIT  # Unlike SIGKILL, it lets PostgreSQL free its shared memory.
 
 
 def free_port():
@@ -34,7 +36,7 @@ def until(condition, seconds=60, what=None):
 
 
 def environment(**settings):
-    """Ours alone: nothing of the developer's own service, cloud account or proxy."""
+    """Return an environment with these settings, and without the developer's service, cloud account or proxy."""
     kept = {
         name: value
         for name, value in os.environ.items()
@@ -58,7 +60,7 @@ def accepts(port):
 
 
 class Process:
-    """A command that can be killed, with all of its children, and started again."""
+    """A command that can be killed, with all of its children, and started again. It ends with the test run."""
 
     def __init__(self, command, log, env=None, ready=lambda: True, **options):
         self.command, self.log, self.ready = [str(part) for part in command], log, ready
@@ -67,9 +69,7 @@ class Process:
 
     def start(self):
         with self.log.open("ab") as log:
-            self.popen = subprocess.Popen(
-                self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True, **self.options
-            )
+            self.popen = start_watched(self.command, stdout=log, stderr=log, **self.options)
         self.pid = self.popen.pid
         until(lambda: self.popen.poll() is not None or self.ready(), 120, self.command)
         assert self.popen.poll() is None, self.log.read_text()
@@ -132,13 +132,13 @@ class Service(contextlib.ExitStack):
         self.callback(process.kill)
         return process
 
-    def add_workers(self, count, threads=1, wait=True):
-        """With storage of their own, they share no disk with the API or each other."""
-        added = []
+    def add_workers(self, count, threads=1, wait=True, queues=None):
+        """Start workers. If `storage_url` is set, each gets a home folder of its own."""
+        added, chosen = [], ["--queues", queues] if queues else []
         for _ in range(count):
             name = f"worker-{len(self.workers)}"
             home = self.folder / name if "storage_url" in self.settings else self.home
-            added.append(self.run(name, [*THALWEG, "worker", "--threads", threads], home))
+            added.append(self.run(name, [*THALWEG, "worker", "--threads", threads, *chosen], home))
             self.workers.append(added[-1])
         if wait:
             until(lambda: {worker.pid for worker in added} <= {worker.pid for worker in self.client.workers()}, 120)
@@ -181,7 +181,8 @@ class PostgreSQL(contextlib.ExitStack):
         self.port = port or free_port()
         self._server = f"postgresql://{user}:{password}@127.0.0.1:{self.port}"
         command = [postgresql_program("postgres"), "-D", folder / "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
-        self.process = Process(command, folder / "log", ready=lambda: self._execute("SELECT 1"), cwd=folder, **account)
+        options = {"cwd": folder, "stop_signal": _POSTGRESQL_STOP, **account}
+        self.process = Process(command, folder / "log", ready=lambda: self._execute("SELECT 1"), **options)
         self.callback(self._stop)
         self._databases = 0
 
@@ -202,7 +203,8 @@ class PostgreSQL(contextlib.ExitStack):
         return f"{self._server}/{name}"
 
     def _stop(self):
-        self.process.popen.send_signal(signal.SIGQUIT)  # unlike a kill, this frees its shared memory
+        self.process.popen.send_signal(_POSTGRESQL_STOP)
+        self.process.popen.send_signal(signal.SIGCONT)  # in case a test froze it
         self.process.popen.wait()
 
 
