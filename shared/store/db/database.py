@@ -149,12 +149,17 @@ def upsert(connection: sa.Connection, table: sa.Table) -> "sqlite.Insert | postg
     return import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)  # type: ignore[no-any-return]
 
 
+@cache
+def _row_query(table: sa.Table, lock: str | None) -> sa.Select[Any]:
+    query = sa.select(table).where(table.c.id == sa.bindparam("id"))
+    return query.with_for_update(read=lock == "share") if lock else query
+
+
 def row_of(
     connection: sa.Connection, table: sa.Table, id: str, *, lock: Literal["share", "update"] | None = None
 ) -> sa.RowMapping:
-    query = sa.select(table).where(table.c.id == id)
-    query = query.with_for_update(read=lock == "share") if lock else query
-    row = connection.execute(query).mappings().first() if id.isprintable() else None
+    """Return the row with this id, or raise `NotFound`."""
+    row = connection.execute(_row_query(table, lock), {"id": id}).mappings().first() if id.isprintable() else None
     if row is None:
         kind = table.name.removesuffix("s")
         raise NotFound(f"{kind}_not_found", f"There is no {kind} {id[:100]!r}.")

@@ -21,6 +21,7 @@ from thalweg.shared.store.scheduler import tasks
 from thalweg.shared.store.store import Store
 
 _INSERT = sa.insert(jobs).values(created_at=Now()).returning(jobs)
+_UPDATE = sa.update(jobs).where(jobs.c.id == sa.bindparam("job_id"))
 _RESUMABLE_ERRORS = ("disk_full", "worker_died")
 
 
@@ -86,7 +87,7 @@ def page(
 
 def update(connection: sa.Connection, id: str, **values: Any) -> None:
     """Set columns of a job. Its status is changed by `job_events.record`, and never here."""
-    connection.execute(sa.update(jobs).where(jobs.c.id == id).values(values))
+    connection.execute(_UPDATE, {"job_id": id, **values})
 
 
 def cancel(store: Store, id: str) -> None:
