@@ -20,7 +20,7 @@ from thalweg.shared.store.store import Store
 Reply = TypeVar("Reply")
 PageSize = Annotated[int, Field(ge=1, le=1000)]
 
-# By id, for the event loop alone. A model never changes, but another API process may delete it.
+# Models by id. Only the event loop may use it. Entries expire because another API process may delete a model.
 recent_models: TTLCache[str, FittedModel] = TTLCache(16, ttl=1)
 
 
@@ -46,7 +46,7 @@ WaitingQuery = Annotated[Waiting, Query()]
 async def wait_for(
     request: Request, read: Callable[[], Reply], is_final: Callable[[Reply], bool], seconds: float
 ) -> Reply:
-    """Read until the reply is final or time is up. Often at first, since most waits are short."""
+    """Read until the reply is final or time is up. Read often at first, because most waits are short."""
     began = time.monotonic()
     while not is_final(reply := await run_in_threadpool(read)):
         waited = time.monotonic() - began
@@ -59,7 +59,7 @@ async def wait_for(
 async def once_ended(
     request: Request, table: sa.Table, id: str, read: Callable[[Store, str], Reply], seconds: float
 ) -> Reply:
-    """What `read` gives when the row has ended, or time is up."""
+    """Wait until the row has ended or time is up, and then return what `read` gives."""
     store = request.app.state.store
     if seconds:
         await wait_for(request, lambda: is_under_way(store.database, table, id), operator.not_, seconds)

@@ -18,7 +18,7 @@ class NewDataset(ReadOptions):
     name: Name | None = None
     parts: bool = Field(False, description="Send no file now; PUT the parts, then complete the dataset.")
     expires_in: float | None = Field(None, gt=0, le=1e10, description="Seconds until it is deleted.")
-    loan: uploads.Loan = None
+    loan: uploads.LocalLink = None
 
 
 @router.post("", status_code=201, openapi_extra=uploads.BODY)
@@ -39,7 +39,7 @@ async def upload_dataset(request: Request, store: Stored, new: Annotated[NewData
 
 @router.put("/{id}/parts/{path:path}", status_code=204, openapi_extra=uploads.BODY)
 async def upload_part(
-    request: Request, store: Stored, id: str, path: Annotated[Name, Path(min_length=1)], loan: uploads.Loan = None
+    request: Request, store: Stored, id: str, path: Annotated[Name, Path(min_length=1)], loan: uploads.LocalLink = None
 ) -> None:
     """Add or replace one file. Folders in `path` that are named `key=value` become columns."""
     datasets.require_open(await run_in_threadpool(datasets.get, store, id))
@@ -64,5 +64,5 @@ async def get_dataset(request: Request, id: str, waiting: WaitingQuery) -> Datas
 
 @router.delete("/{id}", status_code=204)
 def delete_dataset(store: Stored, id: str) -> None:
-    """Refused while a job needs it. Models that were fitted to it stay whole."""
+    """Delete a dataset, unless a job needs it. Models that were fitted to it keep working."""
     datasets.delete(store, id)

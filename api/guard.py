@@ -33,8 +33,8 @@ class Guard:
         headers, is_upload, received = MutableHeaders(scope=scope), _UPLOADS.fullmatch(scope["path"]), 0
 
         def check_size(size: int) -> None:
-            mend = "Send the dataset in parts." if is_upload else "Upload the rows as a dataset."
-            enforce("upload_size" if is_upload else "request_size", size, "The body is too large", mend, TooLarge)
+            advice = "Send the dataset in parts." if is_upload else "Upload the rows as a dataset."
+            enforce("upload_size" if is_upload else "request_size", size, "The body is too large", advice, TooLarge)
 
         async def counting() -> Message:
             nonlocal received
@@ -44,7 +44,7 @@ class Guard:
 
         try:
             needs_token = self.settings.token or self.settings.require_token
-            if not (refusal := await self._without_token(scope, headers) if needs_token else _from_afar(headers)):
+            if not (refusal := await self._check_token(scope, headers) if needs_token else _check_origin(headers)):
                 check_size(int(headers.get("content-length", 0)))
         except ThalwegError as error:
             refusal = problem(error.status, error.code, error.message)
@@ -52,7 +52,7 @@ class Guard:
             headers["content-type"] = "application/json"  # `curl -d` calls its JSON a form
         await (refusal or self.app)(scope, counting, send)
 
-    async def _without_token(self, scope: Scope, headers: Headers) -> Response | None:
+    async def _check_token(self, scope: Scope, headers: Headers) -> Response | None:
         if scope["method"] == "GET" and _SIGN_IN_PAGE.fullmatch(scope["path"]):
             return None
         (scheme, _, token), own = headers.get("authorization", "").partition(" "), self.settings.token
@@ -68,8 +68,8 @@ class Guard:
         return None
 
 
-def _from_afar(headers: Headers) -> Response | None:
-    """Without a token, this keeps a web page from driving the service through its user's browser."""
+def _check_origin(headers: Headers) -> Response | None:
+    """Return a refusal if a web page may be calling the service through its user's browser."""
     host = headers.get("host", "")
     try:
         is_local = is_loopback(urlsplit(f"//{host}").hostname or "")

@@ -10,7 +10,7 @@ router = APIRouter(prefix="/v1/names", tags=["models"])
 
 @router.get("")
 def list_names(store: Stored, paging: PagingQuery) -> Page[Named]:
-    """In alphabetical order."""
+    """List the names in alphabetical order."""
     return models.page_of_names(store, paging.cursor, paging.limit)
 
 
@@ -22,5 +22,5 @@ def point_name(store: Stored, name: Name, naming: Naming) -> Named:
 
 @router.delete("/{name}", status_code=204)
 def delete_name(store: Stored, name: Name) -> None:
-    """Its model stays."""
+    """Delete a name. Its model stays."""
     models.forget(store, name)

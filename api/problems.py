@@ -55,4 +55,4 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(Exception)
     async def unexpected(request: Request, error: Exception) -> Response:
-        return problem(500, "internal_error", "A fault in Thalweg; the API's log has more.")
+        return problem(500, "internal_error", "Thalweg hit an internal error. The API's log has the details.")

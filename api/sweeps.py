@@ -31,5 +31,5 @@ def cancel_sweep(store: Stored, id: str) -> Sweep:
 
 @router.delete("/{id}", status_code=204)
 def delete_sweep(store: Stored, id: str) -> None:
-    """Its jobs and their models stay."""
+    """Delete a sweep that has ended. Its jobs and their models stay."""
     sweeps.delete(store, id)

@@ -14,8 +14,12 @@ from thalweg.shared.store.blobs import local_uploads
 from thalweg.shared.store.store import Store
 
 Reply = TypeVar("Reply")
-Loan = Annotated[
-    str | None, Query(pattern=local_files.PATTERN, description="For our client on the service's own machine.")
+LocalLink = Annotated[
+    str | None,
+    Query(
+        pattern=local_files.PATTERN,
+        description="Names a local file in place of a body. Only the Python client uses it.",
+    ),
 ]
 _BYTES_A_WRITE = 2**21
 _FILE = {"type": "string", "format": "binary"}
@@ -30,14 +34,14 @@ BODY: dict[str, Any] = {
 
 
 async def store_upload(
-    request: Request, store: Store, loan: str | None, name_it: Callable[[str, str | None], Reply]
+    request: Request, store: Store, link: str | None, commit: Callable[[str, str | None], Reply]
 ) -> Reply:
-    """`name_it` gets the blob's folder and the file's own name, and commits the row that names the folder."""
-    with contextlib.ExitStack() as filling:
-        folder = await run_in_threadpool(filling.enter_context, store.filling("upload"))
-        if loan:
-            await run_in_threadpool(local_uploads.borrow, store, loan, folder)
-            return await run_in_threadpool(name_it, folder, None)
+    """Store the request's file. Then call `commit` with its folder and its name, to write the row that refers to it."""
+    with contextlib.ExitStack() as cleanup:
+        folder = await run_in_threadpool(cleanup.enter_context, store.filling("upload"))
+        if link:
+            await run_in_threadpool(local_uploads.adopt, store, link, folder)
+            return await run_in_threadpool(commit, folder, None)
         with contextlib.ExitStack() as writing:
             file = writing.enter_context(store.blobs.writing(f"{folder}/file"))
             async with _body(request) as (chunks, filename):
@@ -45,7 +49,7 @@ async def store_upload(
             if not file.tell():
                 raise Invalid("empty_file", "The file is empty. Send it as the body, or as the form field `file`.")
             await run_in_threadpool(writing.close)
-        return await run_in_threadpool(name_it, folder, filename)
+        return await run_in_threadpool(commit, folder, filename)
 
 
 async def _write(chunks: AsyncIterator[bytes], file: BinaryIO) -> None:

@@ -1,4 +1,4 @@
-"""What a plot needs and a whole download would be too much for."""
+"""Routes for plots: a sample of a dataset, and a job's loss surface."""
 
 from typing import Annotated
 
@@ -20,8 +20,8 @@ router = APIRouter(prefix="/v1")
 
 
 class SampleQuery(base.Request):
-    rows: int = Field(1000, ge=1, le=20_000, description="At most. A very wide table gives fewer.")
-    column: list[base.Name] = Field([], description="Repeat it for each column that is wanted; none is all.")
+    rows: int = Field(1000, ge=1, le=20_000, description="The most rows to give. A very wide table gives fewer.")
+    column: list[base.Name] = Field([], description="Repeat it for each column. The default is all columns.")
 
 
 class SurfaceQuery(base.Request):

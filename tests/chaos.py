@@ -1,6 +1,7 @@
 """Seeded faults against a cluster that is kept busy with jobs whose undisturbed results are known."""
 
 import random
+import re
 import signal
 import threading
 import time
@@ -24,6 +25,7 @@ JOBS = [
     {**EVENT, "stop": {"tolerance": 0}},
 ]
 SETTINGS = {"lease_seconds": 2, "checkpoint_seconds": 0.3}
+_SOUND_LOG = re.compile(r"submitted (started (handed_back|worker_died|lease_expired) )*started succeeded")
 
 
 class Chaos:
@@ -33,7 +35,7 @@ class Chaos:
         self.faults = Counter()
 
     def run(self, least_faults, least_jobs):
-        """Gives the number of jobs. Each has ended as if undisturbed, and its poller saw every step once."""
+        """Return the number of jobs. Each must end as if undisturbed, with every step polled once and a sound log."""
         cluster, table = self.cluster, mixed(400_000, numbers=8, levels=600)
         cluster.add_workers(3)
         dataset = cluster.client.upload(table)
@@ -49,6 +51,7 @@ class Chaos:
                     polled = trace(job.follow())
                     assert job.status == "succeeded", job.reply
                     assert (job.result().coefficients, polled) == expected[turn % len(JOBS)], job.id
+                    assert _SOUND_LOG.fullmatch(story := " ".join(event.kind for event in job.events())), story
                     checked.append(job.id)
                     turn += 1
 
@@ -81,7 +84,7 @@ class Chaos:
         return len(checked)
 
     def _victim(self, helper):
-        """A worker in that role. A job's lead is spared its third death, which would rightly fail the job."""
+        """Pick a helper or a lead. No worker is picked while a third death would rightly fail a job."""
         tasks, workers = schema.tasks.c, schema.workers.c
         leading = sa.select(tasks.worker).where(tasks.worker.is_not(None), *[] if helper else [tasks.deaths < 2])
         role = (workers.activity == "assist") & workers.id.not_in(leading) if helper else workers.id.in_(leading)

@@ -27,7 +27,7 @@ def idle(tmp_path):
         yield service, client
 
 
-def test_a_lent_file_or_folder_is_stored_whole_and_left_alone(service, tmp_path):
+def test_a_linked_file_or_folder_is_stored_whole_and_left_alone(service, tmp_path):
     (folder := tmp_path / "parts").mkdir()
     path, _ = large(folder / "a.csv"), (folder / "b.csv").write_text("x,y\n1,3\n")
     with Client(home=service.home) as client:
@@ -63,22 +63,22 @@ def test_a_job_that_is_not_waited_for_has_its_own_copy(idle, tmp_path):
     assert job.result().coefficients["x"] == pytest.approx(3)
 
 
-def test_a_request_alone_borrows_nothing(http, tmp_path):
+def test_a_request_alone_reaches_no_local_file(http, tmp_path):
     path = large(tmp_path / "t.csv")
-    with local_files.lending(tmp_path / "another home", path) as loan:
-        assert http.post("/v1/datasets", params={"loan": loan}).json()["code"] == "cannot_borrow"
-        for name in (str(path), str(tmp_path / "another home" / "loans" / loan)):
+    with local_files.linking(tmp_path / "another home", path) as link:
+        assert http.post("/v1/datasets", params={"loan": link}).json()["code"] == "cannot_borrow"
+        for name in (str(path), str(tmp_path / "another home" / "loans" / link)):
             assert http.post("/v1/datasets", params={"loan": name}).status_code == 422
 
 
 def test_a_service_whose_workers_may_be_elsewhere_is_sent_the_file(tmp_path):
     with Service(tmp_path, 1, storage_url=str(tmp_path / "volume")) as service, Client(home=service.home) as client:
-        with local_files.lending(service.home, path := large(tmp_path / "t.csv")) as loan:
-            assert service.http.post("/v1/datasets", params={"loan": loan}).json()["code"] == "cannot_borrow"
+        with local_files.linking(service.home, path := large(tmp_path / "t.csv")) as link:
+            assert service.http.post("/v1/datasets", params={"loan": link}).json()["code"] == "cannot_borrow"
         assert client.upload(path).rows == ROWS
 
 
-def test_a_lent_file_that_is_wrong_fails_its_job(service, tmp_path):
+def test_a_linked_file_that_is_wrong_fails_its_job(service, tmp_path):
     (path := large(tmp_path / "t.csv")).write_bytes(path.read_bytes() + b"1\n")
     with Client(home=service.home) as client, pytest.raises(Failed, match=f"Row {ROWS + 2} of the file"):
         client.fit(path, target="y")

@@ -24,7 +24,7 @@ def connect(url: str) -> "Redis":
 
 
 @contextlib.contextmanager
-def _naming_outages() -> Iterator[None]:
+def _reporting_outages() -> Iterator[None]:
     from redis import RedisError
 
     try:
@@ -40,9 +40,9 @@ class Exchange:
         self.server, self.me = server, me
         self._prefix = f"thalweg:{lead.name}:"
 
-    @_naming_outages()
+    @_reporting_outages()
     def send(self, messages: dict[str, dict[str, Any]]) -> None:
-        """One message to each receiver."""
+        """Send one message to each receiver."""
         batch = self.server.pipeline(transaction=False)
         for receiver, message in messages.items():
             inbox = self._prefix + receiver
@@ -51,9 +51,9 @@ class Exchange:
             batch.expire(inbox, _KEPT_SECONDS)
         batch.execute()
 
-    @_naming_outages()
+    @_reporting_outages()
     def receive(self, wait_seconds: float = 0) -> list[dict[str, Any]]:
-        """Redis looks at time-outs ten times a second, so a wait that gets nothing may last 0.1 s longer."""
+        """Return the messages that have arrived. A wait may last 0.1 s longer, as Redis checks time-outs that often."""
         inbox = self._prefix + self.me
         found: Any
         if wait_seconds:

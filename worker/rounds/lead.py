@@ -36,6 +36,8 @@ class _Share:
 
 
 class Coordinator:
+    """Runs one task's rounds, on this worker's threads and on any helpers that join."""
+
     def __init__(self, store: Store, lease: Lease, threads: Threads, exchange: Exchange | None) -> None:
         self.store, self.lease, self.claim, self.threads = store, lease, lease.claim, threads
         self.size = 1  # the workers whose results went into the last shared round
@@ -48,7 +50,7 @@ class Coordinator:
         self._alone_until = 0.0
 
     def total(self, work: Work[Result], like: str | None = None) -> Result:
-        """The merged result of all units. Rounds that are `like` each other take about as long."""
+        """Run all units, and return their merged result. Rounds with the same `like` should take about as long."""
         like = like or work.kind
         tree, self._round = Tree(work), self._round + 1
         shares: dict[str, _Share] = {}
@@ -66,7 +68,7 @@ class Coordinator:
         return tree.total()
 
     def close(self) -> None:
-        """Send the helpers away."""
+        """Tell the helpers that the task is done."""
         if self._invited:
             with self._talking() as exchange:
                 if exchange:
@@ -82,7 +84,7 @@ class Coordinator:
                 time.sleep(0.05)  # for idle workers to arrive, since this round is a long one
 
     def _share_out(self, work: Work[Any]) -> tuple[range, dict[str, _Share]]:
-        """Runs of units in proportion to threads, and the same ones each round, so that shards stay mapped."""
+        """Give each worker a range of units in proportion to its threads. Ranges repeat, so shards stay mapped."""
         self._listen(Tree(work), {})
         helpers = sorted(self._free)[: work.units - 1]
         weights = list(itertools.accumulate([self.threads.count, *(self._free[helper] for helper in helpers)]))
@@ -104,6 +106,7 @@ class Coordinator:
         return range(cuts[0]), shares
 
     def _collect(self, tree: Tree[Any], shares: dict[str, _Share], patience: float) -> None:
+        """Wait up to `patience` seconds for the helpers' results. Then compute the missing ones here."""
         deadline = time.monotonic() + min(patience, 0.25)
         while shares:
             self._listen(tree, shares)
@@ -121,6 +124,7 @@ class Coordinator:
                     tree.add(node, result)
 
     def _listen(self, tree: Tree[Any], shares: dict[str, _Share]) -> None:
+        """Take in the helpers' results, and note which helpers are free."""
         if not self._invited:
             return
         with self._talking() as exchange:
@@ -137,7 +141,7 @@ class Coordinator:
 
     @contextlib.contextmanager
     def _talking(self) -> Iterator[Exchange | None]:
-        """The exchange, or None for a while after Redis has failed."""
+        """Yield the exchange, or None for a while after Redis has failed."""
         try:
             yield self._exchange if time.monotonic() > self._alone_until else None
         except Unavailable as error:

@@ -1,4 +1,4 @@
-"""A claim while its worker holds it."""
+"""A claim as its worker sees it: whether it is still held, and whether the work should stop."""
 
 import time
 from dataclasses import dataclass, field

@@ -41,7 +41,7 @@ class Recorder:
         self._thread.join()
 
     def add(self, point: Point, progress: Progress, checkpoint: Record) -> None:
-        """`checkpoint` is immutable, and all that it takes to go on from `point`."""
+        """Queue a point for writing. `checkpoint` must be immutable, and hold all that is needed to resume there."""
         while len(self._points) >= _MOST_UNWRITTEN and not self._failure:
             self.lease.check()
             time.sleep(0.01)
@@ -53,7 +53,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def committing(self, *, checkpoint: bool = False, final: bool = False) -> Iterator[sa.Connection]:
-        """One fenced transaction with all history so far. A `final` one drops the checkpoint."""
+        """Open a fenced transaction that writes all history so far. A `final` one deletes the checkpoint."""
         with self._lock:
             points, latest = list(self._points), self._latest
         claim, folder = self.lease.claim, None if final else self._folder

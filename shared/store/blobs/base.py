@@ -1,7 +1,7 @@
 """Files that never change, named `folder/file`.
 
-A row names a whole folder, and only after its blobs are written whole and synced. So a crash
-leaves at worst a folder that nothing names, which the janitor collects.
+A row refers to a whole folder, and only after its blobs are complete and synced. So a crash
+leaves at worst a folder that no row refers to, which the janitor collects.
 """
 
 import contextlib
@@ -21,15 +21,15 @@ class Blobs(Protocol):
         """Wait until the blobs that were to be synced soon are."""
 
     def read_into(self, buffer: memoryview, name: str, start: int) -> None:
-        """A stretch of the blob, without fetching the rest."""
+        """Read a range of the blob, without fetching the rest."""
 
     def path(self, name: str) -> Path:
-        """A local file with the blob's bytes, to open at once."""
+        """Return a local file with the blob's bytes, to open at once."""
 
     def remove(self, folder: str) -> None: ...
 
     def folders(self) -> dict[str, float]:
-        """Each folder, with the time that it was last written to."""
+        """Return each folder, with the time that it was last written to."""
 
     def check(self) -> None:
         """Raise if the storage cannot be reached."""

@@ -36,7 +36,7 @@ class BucketBlobs:
             yield file
             file.flush()
             size = file.tell()
-            with _naming_outages(FileNotFoundError):  # of the bucket itself
+            with _reporting_outages(FileNotFoundError):  # of the bucket itself
                 self.bucket.put(name, Path(file.name), chunk_size=16 * 2**20, max_concurrency=4)
         self._cached(size)
 
@@ -47,7 +47,7 @@ class BucketBlobs:
         try:
             self.cache.read_into(buffer, name, start)
         except FileNotFoundError:
-            with _naming_outages():
+            with _reporting_outages():
                 buffer[:] = memoryview(self.bucket.get_range(name, start=start, length=len(buffer)))
 
     def path(self, name: str) -> Path:
@@ -55,20 +55,20 @@ class BucketBlobs:
         try:
             os.utime(path)
         except FileNotFoundError:
-            with self.cache.writing(name) as file, _naming_outages():
+            with self.cache.writing(name) as file, _reporting_outages():
                 size = sum(file.write(chunk) for chunk in self.bucket.get(name).stream())
             self._cached(size)
         return path
 
     def remove(self, folder: str) -> None:
         self.cache.remove(folder)
-        with _naming_outages():
+        with _reporting_outages():
             for listed in self.bucket.list(folder):
                 self.bucket.delete([blob["path"] for blob in listed])
 
     def folders(self) -> dict[str, float]:
         found: dict[str, float] = {}
-        with _naming_outages():
+        with _reporting_outages():
             for listed in self.bucket.list():
                 for blob in listed:
                     folder = blob["path"].partition("/")[0]
@@ -76,7 +76,7 @@ class BucketBlobs:
         return found
 
     def check(self) -> None:
-        with _naming_outages():
+        with _reporting_outages():
             self.bucket.list_with_delimiter("probe")
 
     def _cached(self, size: int) -> None:
@@ -99,8 +99,8 @@ class BucketBlobs:
 
 
 @contextlib.contextmanager
-def _naming_outages(also: type[Exception] = BaseError) -> Iterator[None]:
+def _reporting_outages(also: type[Exception] = BaseError) -> Iterator[None]:
     try:
         yield
     except (BaseError, also) as error:
-        raise Unavailable("storage_unavailable", "The storage does not answer, or refuses us.") from error
+        raise Unavailable("storage_unavailable", "The storage does not answer, or refuses access.") from error

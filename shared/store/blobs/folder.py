@@ -31,7 +31,7 @@ class FolderBlobs:
         path = self.root / name
         partial = path.with_name(f".{secrets.token_hex(8)}")
         try:
-            with _naming_a_full_disk():
+            with _reporting_a_full_disk():
                 path.parent.mkdir(exist_ok=True)
                 with partial.open("wb") as file:
                     yield file
@@ -50,7 +50,7 @@ class FolderBlobs:
         path = self.root / folder
         with self._lock:
             pending = self._pending.pop(folder, [])
-        with _naming_a_full_disk():
+        with _reporting_a_full_disk():
             for syncing in pending:
                 syncing.result()  # only the first to sync a file learns that it could not be written
             if path.exists():
@@ -80,7 +80,7 @@ class FolderBlobs:
 
 
 @contextlib.contextmanager
-def _naming_a_full_disk() -> Iterator[None]:
+def _reporting_a_full_disk() -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""An upload that is only a link to a file that a client has lent."""
+"""An upload that is only a link to a client's file. local_files.py describes the client's side."""
 
 import contextlib
 from collections.abc import Iterator
@@ -11,19 +11,20 @@ from thalweg.shared.store.store import Store
 _STAMP = "stamp"
 
 
-def borrow(store: Store, loan: str, folder: str) -> None:
+def adopt(store: Store, link: str, folder: str) -> None:
+    """Make the file behind a client's link the upload in `folder`."""
     settings = store.settings
     is_one_machine = not (settings.database_url or settings.storage_url)
-    if not (is_one_machine and (lent := local_files.lent_file(settings.home, loan))):
+    if not (is_one_machine and (found := local_files.linked_file(settings.home, link))):
         raise Conflict("cannot_borrow", "The service cannot read that file where it is. Send it as the body.")
-    with store.blobs.writing(f"{folder}/{_STAMP}") as stamp:  # which syncs the link too
-        store.blobs.path(f"{folder}/file").symlink_to(lent[0])
-        stamp.write(lent[1].encode())
+    with store.blobs.writing(f"{folder}/{_STAMP}") as stamp:  # This syncs the link too.
+        store.blobs.path(f"{folder}/file").symlink_to(found[0])
+        stamp.write(found[1].encode())
 
 
 @contextlib.contextmanager
 def unchanged(upload: Path) -> Iterator[None]:
-    """Fails if the upload is borrowed, and is no longer as it was lent. That explains any other failure."""
+    """Raise if a linked file changes before or during the block. This error replaces any that the change caused."""
 
     def check() -> None:
         with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""A bounded cache of what can be made again from a dataset: surveys and shards."""
+"""A bounded cache of what can be computed again from a dataset: statistics and shards."""
 
 import sqlalchemy as sa
 
@@ -12,7 +12,7 @@ _RECENT_SECONDS = 1
 
 
 def find(store: Store, key: str) -> str | None:
-    """The folder, which stays for as long as the caller holds its task."""
+    """Return the cached folder, if there is one. It is not evicted while the caller holds its task."""
     with store.database.reading() as connection:
         query = sa.select(derived.c.folder, Now() - derived.c.used_at).where(derived.c.key == key)
         folder, age = connection.execute(query).first() or (None, 0)
@@ -24,7 +24,7 @@ def find(store: Store, key: str) -> str | None:
 
 
 def keep(store: Store, claim: tasks.Claim, key: str, dataset: str, folder: str, size: int) -> str:
-    """Gives the folder to use, which is another's if that was there first."""
+    """Add a folder to the cache. Return the folder to use, which is another worker's if that was added first."""
     with tasks.fenced(store, claim) as connection:
         values = {"key": key, "dataset": dataset, "folder": folder, "size": size, "used_at": Now()}
         connection.execute(upsert(connection, derived).values(values).on_conflict_do_nothing())

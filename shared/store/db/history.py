@@ -23,7 +23,7 @@ class _Span(NamedTuple):
 
 
 def append(connection: sa.Connection, job: str, points: Sequence[Point], progress: Progress) -> None:
-    """In a fenced transaction. Steps that a replay makes again are skipped: the first write wins."""
+    """Add points, in a fenced transaction. Steps that are stored already, as after a restart, are skipped."""
     last = connection.execute(sa.select(jobs.c.last_step).where(jobs.c.id == job)).scalar_one()
     if not (fresh := [point for point in points if point.step > last]):
         return
@@ -44,6 +44,7 @@ def append(connection: sa.Connection, job: str, points: Sequence[Point], progres
 
 
 def following(store: Store, job: str, after: int, limit: int) -> History:
+    """Return up to `limit` points that follow the step `after`."""
     with store.database.reading() as connection:
         row = row_of(connection, jobs, job)  # first, so that `done` never runs ahead of the points
         points = _points(connection, job, history.c.step.between(after + 1, min(after + limit, row["last_step"])))
@@ -52,7 +53,7 @@ def following(store: Store, job: str, after: int, limit: int) -> History:
 
 
 def overview(store: Store, job: str, most: int) -> History:
-    """At most `most` points: the first, the last, and the lowest and highest of each stretch between."""
+    """Return at most `most` points: the first, the last, and the lowest and highest of each stretch between."""
     with store.database.reading() as connection:
         row = row_of(connection, jobs, job)
         if (count := row["last_step"] + 1) <= most:
@@ -75,7 +76,7 @@ def _extremes(connection: sa.Connection, job: str, count: int, stretches: int) -
 
 
 def _points_at(connection: sa.Connection, job: str, steps: list[int]) -> list[Point]:
-    """One look-up for each. Given `IN`, PostgreSQL reads the whole job if its statistics say that jobs are short."""
+    """Look each step up by itself. With `IN`, PostgreSQL may read the job's whole history."""
     listed = ",".join(f"({step:d})" for step in steps)
     look_up = "SELECT CAST(point AS TEXT) FROM history WHERE job = :job AND step = wanted.column1"
     query = sa.text(f"SELECT ({look_up}) FROM (VALUES {listed}) AS wanted ORDER BY wanted.column1")

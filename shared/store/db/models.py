@@ -57,7 +57,7 @@ def row(store: Store, id_or_name: str) -> sa.RowMapping:
 
 
 def folder_of(store: Store, id_or_name: str) -> str:
-    """One light query, since it is on the path of every prediction."""
+    """Return the model's folder. It takes one cheap query, because every prediction calls it."""
     with store.database.reading() as connection:
         folder = None if "\0" in id_or_name else connection.scalar(_FOLDER, {"key": id_or_name})
     return str(folder or row(store, id_or_name)["folder"])
@@ -74,7 +74,7 @@ def page(store: Store, cursor: str | None, limit: int, parent: str | None = None
 
 
 def matching(store: Store, columns: set[str], limit: int) -> Page[Model]:
-    """Those that read some of these columns, by the share of theirs that are there, and then by the count."""
+    """Return the models that read any of these columns, ranked by the share of their columns that are present."""
     with store.database.reading() as connection:
         found = connection.execute(
             sa.select(models.c.id, models.c["columns"]).order_by(models.c.id.desc()).limit(_MOST_COMPARED)

@@ -27,7 +27,7 @@ def create(store: Store, name: str, read_only: bool) -> str:
 
 
 def is_read_only(store: Store, token: str) -> bool | None:
-    """None if it is no token of ours."""
+    """Tell whether the token is read-only. Return None if the token is unknown."""
     with store.database.reading() as connection:
         found: bool | None = connection.scalar(sa.select(tokens.c.read_only).where(tokens.c.hash == _hash(token)))
     return found

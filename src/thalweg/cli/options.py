@@ -30,7 +30,7 @@ def given(**options: Any) -> dict[str, Any]:
 
 
 def locate(table: str) -> Path | None:
-    """None for a dataset's id."""
+    """Return the path that FILE names, or None if it is a dataset's id."""
     if Path(table).exists():
         return Path(table)
     if not table.startswith("ds_"):
@@ -40,7 +40,7 @@ def locate(table: str) -> Path | None:
 
 @contextlib.contextmanager
 def connect(home: Path | None, port: int = 0) -> "Iterator[Client]":
-    """If the embedded service cannot have `port`, it takes any."""
+    """Yield a client. If the embedded service has to be started and `port` is taken, it uses a free one."""
     with contextlib.ExitStack() as stack:
         if not os.environ.get("THALWEG_URL"):  # it starts while this process imports the client
             stack.enter_context(contextlib.closing(Embedded(folder(home)))).start(port)

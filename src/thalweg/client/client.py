@@ -28,7 +28,7 @@ def _model_path(model: Model | str) -> str:
 
 
 class Client:
-    """Talks to the service at `url` or THALWEG_URL; else to the one on the home folder, which it starts if need be."""
+    """Talks to the service at `url` or THALWEG_URL. Without either, it uses or starts the one on the home folder."""
 
     def __init__(
         self,
@@ -58,28 +58,29 @@ class Client:
         """Submit, wait, and give the model. Progress shows by default on a terminal and in a notebook."""
         if progress is None:
             progress = sys.stderr.isatty() or "ipykernel" in sys.modules
-        job = self._submit(self._job_fields(rows, fields, may_lend=True))
+        job = self._submit(self._job_fields(rows, fields, may_link=True))
         model = job.result(progress=progress)
         for warning in job.reply.warnings:
             warnings.warn(warning.message, FitWarning, stacklevel=2)
         return model
 
     def submit(self, rows: Any = None, **fields: Any) -> Job:
-        """`rows`: a dataset, a path, a frame, a matrix, a dictionary of columns or a list of rows.
+        """Submit a job, and return it without waiting.
 
+        `rows` is a dataset, a path, a frame, a matrix, a dictionary of columns or a list of rows.
         `fields` are the job's. `target` is a column's name, or else the values themselves.
         """
-        return self._submit(self._job_fields(rows, fields, may_lend=False))
+        return self._submit(self._job_fields(rows, fields, may_link=False))
 
     def _submit(self, fields: dict[str, Any]) -> Job:
         once = {"Idempotency-Key": uuid.uuid4().hex}  # so that trying again is safe
         return Job(self._connection, self._post("/v1/jobs", fields, headers=once))
 
     def sweep(self, rows: Any = None, *, wait: bool = True, **fields: Any) -> Sweep:
-        """`fields`: the job's, and the sweep's `grid`, `random`, `trials`, `folds`, `metric` and `prune`."""
+        """Run a sweep. `fields` are the job's, plus `grid`, `random`, `trials`, `folds`, `metric` and `prune`."""
         own = {name: fields.pop(name) for name in SweepRequest.model_fields if name in fields}
         sweep = Sweep.model_validate(
-            self._post("/v1/sweeps", own | {"job": self._job_fields(rows, fields, may_lend=wait)})
+            self._post("/v1/sweeps", own | {"job": self._job_fields(rows, fields, may_link=wait)})
         )
         while wait and not sweep.ended:
             sweep = self.get_sweep(sweep.id, wait=30)
@@ -104,7 +105,7 @@ class Client:
         return made
 
     def evaluate(self, model: Model | str, rows: Any) -> dict[str, Any]:
-        """The model's metrics on these rows."""
+        """Return the model's metrics on these rows."""
         with contextlib.ExitStack() as stack:
             asked = (
                 {"data": rows} if tables.is_inline(rows) else {"dataset": stack.enter_context(self._as_dataset(rows))}
@@ -119,7 +120,7 @@ class Client:
         return found.metrics or {}
 
     def import_model(self, source: str | Path | dict[str, Any], name: str | None = None) -> Model:
-        """From an exported file, or from a dictionary with `coefficients` by name, `target` and `loss`."""
+        """Import an exported file, or a dictionary with `coefficients` by name, `target` and `loss`."""
         if isinstance(source, dict):
             return Model(self._connection, self._post("/v1/models", source, params={"name": name}))
         return Model(
@@ -127,17 +128,17 @@ class Client:
         )
 
     def download(self, dataset: Dataset | str, to: str | Path) -> None:
-        """As Parquet if the file's name ends so, and otherwise as CSV."""
+        """Save a dataset: as Parquet if the file's name ends in `.parquet`, and otherwise as CSV."""
         path = path_of("datasets", dataset if isinstance(dataset, str) else dataset.id)
         self._connection.download(f"{path}/download", "parquet" if Path(to).suffix == ".parquet" else "csv", Path(to))
 
     @contextlib.contextmanager
     def _as_dataset(self, rows: Any) -> Iterator[str]:
-        """Its id. One that is uploaded for the purpose is deleted after."""
+        """Yield the id of a dataset with these rows. If it had to be uploaded, delete it afterwards."""
         if isinstance(rows, Dataset):
             yield rows.id
             return
-        id = uploading.upload(self._connection, rows, {}, may_lend=True).id
+        id = uploading.upload(self._connection, rows, {}, may_link=True).id
         try:
             yield id
         finally:
@@ -148,7 +149,7 @@ class Client:
         body = json.dumps(fields, default=tables.plain).encode()
         return self._call("POST", path, body=lambda: body, **options)
 
-    def _job_fields(self, rows: Any, fields: dict[str, Any], may_lend: bool) -> dict[str, Any]:
+    def _job_fields(self, rows: Any, fields: dict[str, Any], may_link: bool) -> dict[str, Any]:
         if not isinstance(values := fields.get("target"), str | None):
             rows, fields["target"] = tables.with_column(tables.as_arrow(rows), "target", values), "target"
         if isinstance(held := fields.get("validation"), Dataset):
@@ -157,7 +158,7 @@ class Client:
             fields["data"] = rows
         elif rows is not None:
             fields["dataset"] = (
-                rows if isinstance(rows, Dataset) else uploading.upload(self._connection, rows, {}, may_lend)
+                rows if isinstance(rows, Dataset) else uploading.upload(self._connection, rows, {}, may_link)
             )
         if isinstance(fields.get("dataset"), Dataset):
             fields["dataset"] = fields["dataset"].id
@@ -168,8 +169,8 @@ class Client:
         return fields
 
     def upload(self, rows: Any, *, wait: bool = True, **options: Any) -> Dataset:
-        """A file, a folder of files or a frame. `options`: `name`, `expires_in`, and how to read a CSV file."""
-        dataset = uploading.upload(self._connection, rows, options, may_lend=wait)
+        """Store a file, a folder or a frame. `options` are `name`, `expires_in`, and how to read the file."""
+        dataset = uploading.upload(self._connection, rows, options, may_link=wait)
         return self._ready(dataset) if wait else dataset
 
     def _ready(self, dataset: Dataset) -> Dataset:
@@ -189,14 +190,14 @@ class Client:
         return Model(self._connection, self._call("GET", path_of("models", id)))
 
     def datasets(self) -> Iterator[Dataset]:
-        """Newest first, like the other listings."""
+        """List the datasets, newest first, like the other listings."""
         return map(Dataset.model_validate, self._all("/v1/datasets"))
 
     def jobs(self, status: JobStatus | str | None = None) -> Iterator[Job]:
         return (Job(self._connection, item) for item in self._all("/v1/jobs", status=status))
 
     def models(self, *, parent: str | None = None, matching: str | None = None) -> Iterator[Model]:
-        """`parent`: only this model's children. `matching`: a dataset's id; those whose columns it has come first."""
+        """List the models, or the children of `parent`, or those that best match the dataset `matching`."""
         return (Model(self._connection, item) for item in self._all("/v1/models", parent=parent, matching=matching))
 
     def workers(self) -> Iterator[Worker]:

@@ -34,11 +34,11 @@ class Connection:
 
     @property
     def home(self) -> Path | None:
-        """The service's folder, if that is how it was found."""
+        """The service's home folder, or None if the service was given by its URL."""
         return self._embedded.folder if self._embedded else None
 
     def download(self, path: str, format: str, to: Path) -> None:
-        """The file appears only once it is whole."""
+        """Save the reply to a file, which appears only once it is complete."""
         partial = to.with_name(f".{to.name}.partial")
         try:
             with partial.open("wb") as file:
@@ -59,7 +59,7 @@ class Connection:
     def call(
         self, method: str, path: str, *, body: Callable[[], Iterable[bytes] | bytes] | None = None, **options: Any
     ) -> Any:
-        """The reply's JSON. `body` is called afresh for each try."""
+        """Send a request, and return the reply's JSON. `body` is called afresh for each try."""
         options["params"] = {name: value for name, value in options.get("params", {}).items() if value is not None}
         return self._retrying(
             lambda: self._read(self._http.request(method, self.url + path, content=body and body(), **options))
@@ -100,7 +100,7 @@ class Connection:
             problem = reply.json()
             raise _ERRORS.get(reply.status_code, ThalwegError)(problem["code"], problem["detail"])
         error = Unavailable if reply.status_code in (502, 503, 504) else ThalwegError
-        raise error("unexpected_reply", f"{self.url} answered {reply.status_code}, and not as Thalweg does.")
+        raise error("unexpected_reply", f"{self.url} answered {reply.status_code}, which is not a reply from Thalweg.")
 
     def close(self) -> None:
         self._http.close()

@@ -56,11 +56,11 @@ class Model(_Handle[model.Model]):
 
     @property
     def coefficients(self) -> dict[str, Any]:
-        """By name; for softmax, one such map for each class."""
+        """The coefficients by name. For softmax, there is one such dictionary for each class."""
         return self.parameters().coefficients
 
     def export(self, to: str | Path, format: str | None = None) -> None:
-        """As json, safetensors, onnx, sql or csv; by default, as the file's name ends."""
+        """Save the model as json, safetensors, onnx, sql or csv. By default the file's suffix decides."""
         self._connection.download(f"{self._path}/export", format or Path(to).suffix.lstrip("."), Path(to))
 
     def promote(self, name: str) -> None:
@@ -68,7 +68,7 @@ class Model(_Handle[model.Model]):
         self._connection.call("PUT", path_of("names", name), json={"model": self.id})
 
     def predict(self, rows: Any) -> model.Predictions:
-        """For a frame, a matrix, a dictionary of columns or a list of rows."""
+        """Predict for a frame, a matrix, a dictionary of columns or a list of rows."""
         first, *rest = (self._predict(batch) for batch in self._batches(rows))
         for later in rest:
             first.predictions.extend(later.predictions)  # type: ignore[arg-type]
@@ -111,7 +111,7 @@ class Job(_Handle[progress.Job]):
         return self._update("GET", params={"wait": min(wait, _LONGEST_WAIT)})
 
     def wait(self, timeout: float | None = None, *, progress: bool = False) -> Self:
-        """Until the job has ended, in whatever way."""
+        """Wait until the job has succeeded, failed or been cancelled."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         if progress:
             from thalweg.client.display import following
@@ -127,7 +127,7 @@ class Job(_Handle[progress.Job]):
         return self
 
     def result(self, timeout: float | None = None, *, progress: bool = False) -> Model:
-        """The model, once there is one. Raises `Failed` if the job fails or is cancelled."""
+        """Wait for the model, and return it. Raise `Failed` if the job fails or is cancelled."""
         job = self.wait(timeout, progress=progress).reply
         if job.model is None:
             cause = (job.error.code, job.error.message) if job.error else ("cancelled", f"Job {job.id} was cancelled.")
@@ -135,7 +135,7 @@ class Job(_Handle[progress.Job]):
         return Model(self._connection, self._connection.call("GET", path_of("models", job.model)))
 
     def history(self, *, points: int | None = None) -> list[Point]:
-        """Every point so far, or an overview of at most `points` that keeps the spikes."""
+        """Return every point so far, or an overview of at most `points` that keeps the spikes."""
         if points:
             return self._history(points=points).points
         found: list[Point] = []
@@ -146,7 +146,7 @@ class Job(_Handle[progress.Job]):
         return found
 
     def follow(self, after: int = -1) -> Iterator[Point]:
-        """Each point as it comes, until the job has ended."""
+        """Yield each point as it comes, until the job has ended."""
         done = False
         while not done:
             page = self._history(after=after, wait=_LONGEST_WAIT)

@@ -26,7 +26,7 @@ def chunks_of(path: Path) -> Iterator[bytes]:
 
 
 def files_in(folder: Path) -> dict[str, Path]:
-    """By their place in the folder, without the markers and checksums that Spark and others leave."""
+    """Return the files by relative path, without the markers and checksums that Spark and others leave."""
     places = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     found = {
         place.as_posix(): folder / place
@@ -39,7 +39,7 @@ def files_in(folder: Path) -> dict[str, Path]:
 
 
 def as_arrow(frame: Any) -> Any:
-    """An array's columns are named `x0` and so on. A sparse matrix is the one column `features`."""
+    """Convert to an Arrow table. An array's columns are `x0`, `x1`, ...; a sparse matrix is the column `features`."""
     import pyarrow as pa
 
     try:
@@ -53,7 +53,7 @@ def as_arrow(frame: Any) -> Any:
         if type(frame).__module__ == "numpy" and frame.ndim == 2:
             frame = getattr(frame, "A", frame)  # np.matrix has no rows of one dimension
             columns = frame.T if frame.flags.f_contiguous else _transposed(frame)
-            is_mixed = frame.dtype == object  # only there is NaN not yet what it seems
+            is_mixed = frame.dtype == object  # In an array of objects, NaN stands for a missing value.
             return pa.table({f"x{place}": pa.array(cells, from_pandas=is_mixed) for place, cells in enumerate(columns)})
         if type(frame).__module__.startswith("pandas"):  # an index is a column only if it has a name
             frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
@@ -66,7 +66,7 @@ def as_arrow(frame: Any) -> Any:
 
 
 def _transposed(matrix: Any) -> Any:
-    """A block of rows at a time, which stays in cache where a whole column does not."""
+    """Transpose a block of rows at a time, because a block stays in the cache and a whole column does not."""
     columns = matrix[:1].T.repeat(len(matrix), axis=1)  # room for them, without importing NumPy
     for start in range(0, len(matrix), 256):
         columns[:, start : start + 256] = matrix[start : start + 256].T
@@ -82,7 +82,7 @@ def with_column(table: Any, name: str, values: Any) -> Any:
 
 
 def as_columns(table: Any) -> dict[str, list[Any]]:
-    """For JSON, with sparse cells as text."""
+    """Return the columns as lists for JSON, with sparse cells as text."""
     columns: dict[str, list[Any]] = table.to_pydict()
     for field in table.schema:
         if field.name == "features" and field.type.num_fields:
@@ -98,7 +98,7 @@ def arrow_stream(table: Any) -> Iterator[bytes]:
     sink = io.BytesIO()
 
     def drained() -> Iterator[bytes]:
-        """In slices: given one large body, httpx copies what is left of it after every send."""
+        """Yield the bytes in slices. Given one large body, httpx copies what is left of it after every send."""
         left = sink.tell()
         sink.seek(0)
         while left:
@@ -114,7 +114,7 @@ def arrow_stream(table: Any) -> Iterator[bytes]:
 
 
 def plain(value: Any) -> Any:
-    """For `json.dumps`: NumPy's and pandas' values, dates and decimals."""
+    """Convert what `json.dumps` cannot: NumPy's and pandas' values, dates and decimals."""
     if hasattr(value, "tolist"):
         return value.tolist()
     if hasattr(value, "to_list"):

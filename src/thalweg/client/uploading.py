@@ -1,4 +1,4 @@
-"""From a caller's file, folder or frame to a dataset."""
+"""Turns a caller's file, folder or frame into a dataset."""
 
 import contextlib
 from functools import partial
@@ -13,11 +13,14 @@ from thalweg.shared import local_files
 from thalweg.shared.errors import Conflict, Invalid
 from thalweg.shared.spec.dataset import Dataset
 
-_LEAST_WORTH_LENDING = 2**23
+_LEAST_WORTH_LINKING = 2**23
 
 
-def upload(connection: Connection, rows: Any, options: dict[str, Any], may_lend: bool) -> Dataset:
-    """`may_lend` is for a caller that waits until the dataset has been read, so that its files stay as they are."""
+def upload(connection: Connection, rows: Any, options: dict[str, Any], may_link: bool) -> Dataset:
+    """Create a dataset. With `may_link`, the embedded service reads a large file in place.
+
+    Set it only if the caller waits until the dataset has been read, so that the file does not change meanwhile.
+    """
     if not tables.is_path(rows):
         body = partial(tables.arrow_stream, tables.as_arrow(rows))
         return Dataset.model_validate(connection.call("POST", "/v1/datasets", params=options, body=body))
@@ -26,19 +29,19 @@ def upload(connection: Connection, rows: Any, options: dict[str, Any], may_lend:
         raise Invalid("no_such_file", f"There is no file or folder {str(path)!r}.")
     options = {"name": path.name} | options
 
-    def hand_over(method: str, to: str, file: Path, options: dict[str, Any]) -> Any:
-        if may_lend and connection.home and file.stat().st_size >= _LEAST_WORTH_LENDING:
-            with contextlib.suppress(Conflict, OSError), local_files.lending(connection.home, file) as loan:
-                return connection.call(method, to, params=options | {"loan": loan})
+    def send_or_link(method: str, to: str, file: Path, options: dict[str, Any]) -> Any:
+        if may_link and connection.home and file.stat().st_size >= _LEAST_WORTH_LINKING:
+            with contextlib.suppress(Conflict, OSError), local_files.linking(connection.home, file) as link:
+                return connection.call(method, to, params=options | {"loan": link})
         return send_file(connection, method, to, file, options)
 
     if path.is_file():
-        reply = hand_over("POST", "/v1/datasets", path, options)
+        reply = send_or_link("POST", "/v1/datasets", path, options)
     else:
         files = tables.files_in(path)
         whole = path_of("datasets", connection.call("POST", "/v1/datasets", params=options | {"parts": True})["id"])
         for place, file in files.items():
-            hand_over("PUT", f"{whole}/parts/{quote(place)}", file, {})
+            send_or_link("PUT", f"{whole}/parts/{quote(place)}", file, {})
         reply = connection.call("POST", f"{whole}/complete")
     return Dataset.model_validate(reply)
 

@@ -31,7 +31,7 @@ def listen(host: str, port: int, supervisor: Supervisor, transient: bool) -> Non
     store.database.migrate()
     if settings.require_token and not settings.token and not tokens.listed(store):
         raise Invalid("token_required", f"To listen on {host}, set THALWEG_TOKEN, or run `thalweg token create`.")
-    with _sole_service(settings) as announcement, _bind(host, port) as listener:
+    with _lock_home(settings) as announcement, _bind(host, port) as listener:
         try:
             supervisor.let_work()
             app = create_app(store, lambda: server.should_exit)
@@ -44,12 +44,12 @@ def listen(host: str, port: int, supervisor: Supervisor, transient: bool) -> Non
             _in_background(lambda: _supervise(supervisor, store, lambda: server.should_exit or stopping.is_set()))
             if transient:
                 clients = home.open_lock(settings.home, home.CLIENTS)  # kept to the end, so that newcomers wait
-                _in_background(lambda: _stop_when_alone(clients))
+                _in_background(lambda: _stop_when_no_client_is_left(clients))
             _in_background(_import_ahead)
             url = _url_of(listener)
             print(url, file=announcement, flush=True)
             log.info("serving", url=url, home=str(settings.home), workers=supervisor.count)
-            process.settle()
+            process.finish_starting()
             with contextlib.suppress(KeyboardInterrupt):
                 server.run([listener])
         finally:
@@ -57,9 +57,9 @@ def listen(host: str, port: int, supervisor: Supervisor, transient: bool) -> Non
             supervisor.close()  # while no other service can start on this folder
 
 
-def _sole_service(settings: Settings) -> IO[str]:
+def _lock_home(settings: Settings) -> IO[str]:
     file = home.open_lock(settings.home, home.SERVICE)
-    deadline = time.monotonic() + 3  # for one that is just stopping
+    deadline = time.monotonic() + 3  # Another service may be about to stop.
     while not home.try_lock(file):
         if time.monotonic() > deadline:
             running = home.service_url(settings.home) or "it is starting"
@@ -93,7 +93,7 @@ def _in_background(function: Callable[[], None]) -> None:
 
 
 def _import_ahead() -> None:
-    """For p-values and probabilities, while the first job runs."""
+    """Load what p-values and probabilities need, while the first job runs."""
     time.sleep(0.05)
     importlib.import_module("scipy.special")
 
@@ -102,12 +102,12 @@ def _supervise(supervisor: Supervisor, store: Store, is_stopping: Callable[[], b
     while not is_stopping():
         for worker, exit_status in supervisor.replace_dead(3 * store.settings.lease_seconds).items():
             log.warning("worker_died", worker=worker, exit_status=exit_status)
-            with contextlib.suppress(ThalwegError):  # then its lease runs out instead
+            with contextlib.suppress(ThalwegError):  # If this fails, its lease runs out instead.
                 tasks.release_worker(store, worker, died=True)
         time.sleep(0.1)
 
 
-def _stop_when_alone(clients: IO[str]) -> None:
+def _stop_when_no_client_is_left(clients: IO[str]) -> None:
     while not home.try_lock(clients):
         time.sleep(0.1)
     signal.raise_signal(signal.SIGTERM)

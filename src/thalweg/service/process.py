@@ -11,7 +11,7 @@ from thalweg.shared import home
 
 
 class _WithoutPandas:
-    """Where pandas is installed, Arrow imports it to ask of each list whether it is a Series."""
+    """Blocks the import of pandas, which Arrow would load only to check whether a list is a Series."""
 
     @staticmethod
     def find_spec(name: str, *_: object) -> None:
@@ -20,31 +20,32 @@ class _WithoutPandas:
 
 
 def hide(*names: str) -> None:
-    """Modules that libraries import if they can, and that only slow our start."""
+    """Make optional modules fail to import, because libraries would load them and slow the start."""
     for name in names:
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
 
 
 def prepare(**settings: object) -> None:
-    """`settings` go into the environment, where this process and its children find them."""
-    gc.disable()  # until `settle`: importing makes much, and little of it is garbage
+    """Set up the process. `settings` go into the environment, where it and its children find them."""
+    gc.disable()  # Importing makes many objects and little garbage. `finish_starting` turns it back on.
     os.umask(0o077)  # all that it writes is private, even in a home folder that was there before
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # as a container's first process, it would be ignored
     hide("cffi", "yaml")
     sys.meta_path.insert(0, _WithoutPandas)  # Arrow fails on a module that is hidden in the usual way
     os.environ.update({f"THALWEG_{name.upper()}": str(value) for name, value in settings.items() if value is not None})
     for name in [name for name in os.environ if name.startswith("CELERY_")]:
-        del os.environ[name]  # another program's, and Celery would put them before our settings
+        del os.environ[name]  # They are meant for another program, and would override our settings.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # so that it starts no threads, which would only spin
 
 
-def settle() -> None:
+def finish_starting() -> None:
+    """Turn the garbage collector back on, and exempt all that was imported from it."""
     gc.freeze()
     gc.enable()
 
 
 def keep_kernels_outside_the_package() -> None:
-    """Its folder may be read-only. numba reads the variable when it is imported."""
+    """Choose the kernels' cache, as the package's folder may be read-only. Call this before numba is imported."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "thalweg")  # noqa: PTH111
     with contextlib.suppress(OSError):
         cache.mkdir(parents=True, exist_ok=True)

@@ -40,14 +40,14 @@ class Supervisor:
         return _Child(id, process)
 
     def let_work(self) -> None:
-        """A new worker imports what it needs, and then waits for a byte that says that the database is ready."""
+        """Tell new workers that the database is ready. They wait for this byte after their imports."""
         for child in self._children:
             if (go := child.process.stdin) and not go.closed:
                 with go, contextlib.suppress(BrokenPipeError):
                     go.write(b".")
 
     def replace_dead(self, silent_seconds: float) -> dict[str, int]:
-        """Gives the ids of the workers that were replaced, and how each ended."""
+        """Replace the workers that have exited or gone silent. Return their ids and exit statuses."""
         dead = {}
         for place, child in enumerate(self._children):
             assert child.process.stdout is not None
@@ -55,7 +55,7 @@ class Supervisor:
                 child.heard_at = time.monotonic()
             patience = _START_SECONDS if child.heard_at is None else silent_seconds
             if time.monotonic() > (child.heard_at or child.started_at) + patience:
-                child.process.kill()  # frozen, perhaps with the database locked
+                child.process.kill()  # It is frozen, and may hold the database's lock.
             if child.process.poll() is not None and time.monotonic() > child.started_at + 1:
                 child.process.stdout.close()
                 dead[child.id] = child.process.returncode

@@ -51,7 +51,11 @@ def _run(id: str, queues: tuple[QueueName, ...], quiet: bool, tell_supervisor: C
             log.warning("outage", cause=repr(error.__cause__))
             time.sleep(1)
     run_worker(
-        store, id, queues, tell_supervisor or store.settings.in_home("worker.alive").touch, on_ready=process.settle
+        store,
+        id,
+        queues,
+        tell_supervisor or store.settings.in_home("worker.alive").touch,
+        on_ready=process.finish_starting,
     )
 
 
