@@ -1,4 +1,4 @@
-"""Accepting a job or a sweep: refuse now whatever can be known now."""
+"""Accepts a job or a sweep, and refuses at once whatever can already be seen to be wrong."""
 
 import contextlib
 import hashlib
@@ -18,8 +18,9 @@ from thalweg.shared.spec.base import InlineData
 from thalweg.shared.spec.dataset import Column
 from thalweg.shared.spec.job import JobRequest, JobSpec
 from thalweg.shared.spec.progress import Job
+from thalweg.shared.spec.status import DatasetStatus
 from thalweg.shared.spec.sweep import Sweep, SweepRequest, with_values
-from thalweg.shared.store.db import census, datasets, jobs, models, sweeps
+from thalweg.shared.store.db import counts, datasets, jobs, models, sweeps
 from thalweg.shared.store.store import Store
 from thalweg.shared.tables.table import ingest
 
@@ -33,17 +34,19 @@ class Rows(NamedTuple):
 def rows_of(
     store: Store, id: str | None, data: InlineData | None, name: str | None = None, expires_in: float | None = None
 ) -> Iterator[Rows]:
-    """A stored dataset, or inline rows, which become one only if the block commits them."""
+    """Give a stored dataset, or inline rows. Those become a dataset only if the block commits them."""
     if data is None:
         dataset = datasets.get(store, str(id))
-        if dataset.status == "uploading":
+        if dataset.status == DatasetStatus.UPLOADING:
             raise Conflict("dataset_incomplete", f"Dataset {dataset.id} is still open for parts. Complete it first.")
         yield Rows(lambda _: dataset.id, columns_of(dataset) if dataset.ended else None)
         return
     with store.filling("table") as folder:
         table = ingest(lambda: [MadeSource(lambda: [inline_batch(data)])], store.blobs, folder)
         yield Rows(
-            lambda connection: datasets.insert(connection, name, expires_in, status="ready", **table.fields()).id,
+            lambda connection: (
+                datasets.insert(connection, name, expires_in, status=DatasetStatus.READY, **table.fields()).id
+            ),
             (table.columns, table.rows),
         )
 
@@ -54,7 +57,7 @@ def submit(store: Store, request: JobRequest, body: bytes, idempotency_key: str 
     idempotency = jobs.Idempotency(idempotency_key, hashlib.sha256(body).hexdigest())
     try:
         return jobs.submitted_before(store, idempotency) or _accept(store, request, idempotency)
-    except sa.exc.IntegrityError:  # its twin arrived at the same moment
+    except sa.exc.IntegrityError:  # the same request arrived twice at the same moment
         if job := jobs.submitted_before(store, idempotency):
             return job
         raise
@@ -80,7 +83,7 @@ def submit_sweep(store: Store, request: SweepRequest) -> Sweep:
 
 
 def _check_room(store: Store, more: int) -> None:
-    enforce("queued_jobs", census.queued_jobs(store) + more, "Too many jobs would be waiting", "Try again later.", Busy)
+    enforce("queued_jobs", counts.queued_jobs(store) + more, "Too many jobs would be waiting", "Try again later.", Busy)
 
 
 def _pinned(store: Store, request: JobRequest) -> JobSpec:

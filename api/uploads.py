@@ -21,7 +21,7 @@ LocalLink = Annotated[
         description="Names a local file in place of a body. Only the Python client uses it.",
     ),
 ]
-_BYTES_A_WRITE = 2**21
+_BYTES_PER_WRITE = 2**21
 _FILE = {"type": "string", "format": "binary"}
 BODY: dict[str, Any] = {
     "requestBody": {
@@ -56,7 +56,7 @@ async def _write(chunks: AsyncIterator[bytes], file: BinaryIO) -> None:
     held, size = [], 0
     async for chunk in chunks:
         held.append(chunk)
-        if (size := size + len(chunk)) >= _BYTES_A_WRITE:
+        if (size := size + len(chunk)) >= _BYTES_PER_WRITE:
             await run_in_threadpool(file.writelines, held)
             held, size = [], 0
     file.writelines(held)
@@ -72,7 +72,7 @@ async def _body(request: Request) -> AsyncIterator[tuple[AsyncIterator[bytes], s
             raise Invalid("bad_form", "The form must have one field, `file`. Options go in the URL's query.")
 
         async def chunks() -> AsyncIterator[bytes]:
-            while chunk := await file.read(_BYTES_A_WRITE):
+            while chunk := await file.read(_BYTES_PER_WRITE):
                 yield chunk
 
         yield chunks(), (file.filename or "").replace("\0", "")[:500] or None

@@ -17,8 +17,8 @@ from sklearn import linear_model, svm
 from benchmarks.timing import timed
 
 CORES = len(os.sched_getaffinity(0))
-_MOST_REWEIGHTINGS = 10**7  # of rows, in statsmodels: each takes a matrix of them all
-_MOST_SECONDS = 15  # of a try, after which a peer that is still short of the optimum is taken as it is
+_MAX_REWEIGHTINGS = 10**7  # of rows, in statsmodels: each takes a matrix of them all
+_MAX_SECONDS = 15  # of a try, after which a peer that is still short of the optimum is taken as it is
 
 
 def _scikit_learn(objective, solver, tolerance):
@@ -77,7 +77,7 @@ def _statsmodels(objective, solver, tolerance):
         warnings.simplefilter("ignore")  # importing it turns them on again
         model = statsmodels.api.QuantReg(y, np.column_stack([np.ones(len(y)), x]))
         found = model.fit(
-            0.9 if objective.loss == "quantile" else 0.5, p_tol=tolerance, max_iter=_MOST_REWEIGHTINGS // len(y) + 7
+            0.9 if objective.loss == "quantile" else 0.5, p_tol=tolerance, max_iter=_MAX_REWEIGHTINGS // len(y) + 7
         ).params
         return SimpleNamespace(intercept_=found[0], coef_=found[1:])
 
@@ -157,7 +157,7 @@ def _at_most(seconds):
 
 def _tuned(objective, peer, best_seconds):
     encoding_seconds, matrix = timed(partial(objective.design.matrix, peer.form))
-    trial, most_seconds = peer, min(1.2 * best_seconds, _MOST_SECONDS)
+    trial, most_seconds = peer, min(1.2 * best_seconds, _MAX_SECONDS)
     with contextlib.suppress(TimeoutError, np.linalg.LinAlgError):  # float32 is too coarse for some
         while trial.tolerance > 5e-10:
             with _at_most(2 * best_seconds + 0.3 if best_seconds < np.inf else 0):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-_MOST_SECONDS = 8  # of a contender's turns together; it always gets one
+_MAX_SECONDS = 8  # of a contender's turns together; it always gets one
 
 
 def timed(function):
@@ -95,7 +95,7 @@ def race(work, start, ours, peer=None, goal=2, turns=3):
     main = next((contender for contender in ours if contender.name == "Client"), ours[0])
     for _ in range(turns):
         for contender in filter(None, [*ours, peer]):
-            if sum(contender.times) < _MOST_SECONDS / (1 if contender is main or contender is peer else 8):
+            if sum(contender.times) < _MAX_SECONDS / (1 if contender is main or contender is peer else 8):
                 contender.take_turn()
     row = {"Work": work} | ({"From": start} if start else {}) | {way.name: figure(way.seconds) for way in ours}
     both = [main, peer] if peer else [main]

@@ -46,7 +46,7 @@ _UNSUPPORTED_FORMATS = {
 }
 
 
-def rows_a_part(columns: int) -> int:
+def rows_per_part(columns: int) -> int:
     """Return the number of rows in one stored part of a table with this many columns.
 
     A part has enough rows that the work on each column outweighs the overhead of the calls.
@@ -165,7 +165,7 @@ def _parquet_batches(path: Path) -> Iterator[pa.RecordBatch]:
 
     with pyarrow.parquet.ParquetFile(path, memory_map=True, pre_buffer=False) as file:
         types, metadata = file.schema_arrow.types, file.metadata
-        rows = rows_a_part(len(inline.column_names(file.schema_arrow.names)))
+        rows = rows_per_part(len(inline.column_names(file.schema_arrow.names)))
         # Repeated text takes far more space in memory than in the file, so read it in smaller batches.
         if not all(map(pa.types.is_primitive, types)):
             stored = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))

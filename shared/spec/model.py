@@ -1,7 +1,7 @@
 """A stored model, and predictions from it."""
 
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
@@ -9,6 +9,7 @@ from thalweg.shared.spec.base import UNDER_WAY, InlineData, Label, Name, Notice,
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.losses import LOSSES
 from thalweg.shared.spec.progress import Metrics
+from thalweg.shared.spec.status import EvaluationStatus
 
 
 class Model(Reply):
@@ -104,7 +105,7 @@ class EvaluateRequest(Request):
 class Evaluation(Reply):
     id: str
     model: str
-    status: Literal["running", "succeeded", "failed"]
+    status: EvaluationStatus
     metrics: Metrics | None
     error: Notice | None
 

@@ -47,6 +47,9 @@ class TrialStatus(_Word):
     FAILED = "failed"
 
 
+Status = JobStatus | DatasetStatus | EvaluationStatus | SweepStatus
+
+
 class JobEventKind(_Word):
     SUBMITTED = "submitted"
     STARTED = "started"

@@ -13,6 +13,7 @@ from thalweg.shared.errors import Invalid
 from thalweg.shared.spec.base import UNDER_WAY, Name, Notice, Reply, Request
 from thalweg.shared.spec.explaining import explain
 from thalweg.shared.spec.job import JobRequest, JobSpec
+from thalweg.shared.spec.status import SweepStatus, TrialStatus
 
 Values = dict[str, Any]
 Choices = Annotated[list[Any], Field(min_length=1)]
@@ -109,7 +110,7 @@ def with_values(job: Values, values: Values, kind: type[JobSpec] = JobSpec) -> J
 class Trial(Reply):
     values: Values
     jobs: list[str] = Field(description="One for each fold.")
-    status: Literal["running", "succeeded", "pruned", "failed"] = "running"
+    status: TrialStatus = TrialStatus.RUNNING
     score: float | None = None
 
 
@@ -121,7 +122,7 @@ class Best(Trial):
 class Sweep(Reply):
     id: str
     name: str | None
-    status: Literal["running", "succeeded", "failed", "cancelled"]
+    status: SweepStatus
     metric: str
     trials: list[Trial] = Field(description="Best first, once the sweep has ended.")
     best: Best | None

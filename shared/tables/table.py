@@ -15,7 +15,7 @@ from thalweg.shared.pipeline import in_order
 from thalweg.shared.readers.arrays import as_single_array
 from thalweg.shared.readers.csv_reading import NotPlainNumberError
 from thalweg.shared.readers.libsvm import SPARSE
-from thalweg.shared.readers.sources import BYTES_PER_PART, Source, rows_a_part
+from thalweg.shared.readers.sources import BYTES_PER_PART, Source, rows_per_part
 from thalweg.shared.records import Record
 from thalweg.shared.spec.base import Notice
 from thalweg.shared.spec.dataset import Column, ReadOptions
@@ -167,7 +167,7 @@ def _parts(batches: Iterable[tuple[pa.RecordBatch, ReadOptions]]) -> Iterator[tu
     pending: list[pa.RecordBatch] = []
     rows, size, pending_options = 0, 0.0, ReadOptions()
     for batch, options in batches:
-        max_rows, row_size = rows_a_part(batch.num_columns), batch.nbytes / max(len(batch), 1)
+        max_rows, row_size = rows_per_part(batch.num_columns), batch.nbytes / max(len(batch), 1)
         if row_size > _FREE_TEXT_CELL_BYTES * batch.num_columns and SPARSE not in batch.schema.types:
             row_size *= _FREE_TEXT_WEIGHT
         while len(batch) and batch.num_columns:

@@ -12,7 +12,7 @@ from tests.deployments import Cluster, Service, until
 from tests.tables import AMOUNT, EVENT, await_step, fitted, mixed
 from thalweg.shared.spec.status import TaskKind
 from thalweg.shared.store.db.outbox import Message
-from thalweg.shared.store.scheduler.queue import MOST_MESSAGES
+from thalweg.shared.store.scheduler.queue import MAX_MESSAGES
 from thalweg.shared.store.store import Store
 
 NEVER = 86_400  # With polls this far apart, only a message can start work.
@@ -119,14 +119,14 @@ def test_messages_alone_carry_work_between_the_workers_of_each_queue(tmp_path, r
 def test_a_worker_leaves_other_queues_alone_and_their_messages_stay_few(tmp_path, postgresql):
     with Cluster(tmp_path, postgresql, poll_seconds=0.01) as cluster:
         client, _ = cluster.client, cluster.add_workers(1, queues="quick")
-        sweep = client.sweep(ROWS, **AMOUNT, grid={"seed": list(range(MOST_MESSAGES + 10))}, wait=False)
+        sweep = client.sweep(ROWS, **AMOUNT, grid={"seed": list(range(MAX_MESSAGES + 10))}, wait=False)
         job = client.submit(mixed(50), **AMOUNT)
         with store_of(cluster) as store:
             store.queue.app.send_task("thalweg.fit", [job.id], queue="quick", ignore_result=True)
         until(lambda: not backlog(cluster, "quick"))
         client.upload(mixed(50))
         assert {job.status for job in client.jobs()} == {"queued"}
-        assert backlog(cluster, "fit") == MOST_MESSAGES
+        assert backlog(cluster, "fit") == MAX_MESSAGES
         cluster.add_workers(1, queues="fit")
         assert client.get_sweep(sweep.id, wait=60).status == "succeeded"
 

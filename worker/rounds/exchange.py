@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 LEAD = "lead"
 _KEPT_SECONDS = 60
-_MOST_WAITING = 4096
+_MAX_WAITING = 4096
 
 
 def connect(url: str) -> "Redis":
@@ -47,7 +47,7 @@ class Exchange:
         for receiver, message in messages.items():
             inbox = self._prefix + receiver
             batch.rpush(inbox, pack(message | {"from": self.me}))
-            batch.ltrim(inbox, -_MOST_WAITING, -1)
+            batch.ltrim(inbox, -_MAX_WAITING, -1)
             batch.expire(inbox, _KEPT_SECONDS)
         batch.execute()
 
@@ -59,5 +59,5 @@ class Exchange:
         if wait_seconds:
             found = (self.server.blpop([inbox], max(wait_seconds, 0.01)) or [])[1:]
         else:
-            found = self.server.lpop(inbox, _MOST_WAITING)
+            found = self.server.lpop(inbox, _MAX_WAITING)
         return [unpack(message) for message in found or []]

@@ -18,7 +18,7 @@ from thalweg.shared.store.store import Store
 from thalweg.worker.runtime.lease import Lease
 
 _FLUSH_SECONDS = 0.2
-_MOST_UNWRITTEN = 20_000
+_MAX_UNWRITTEN = 20_000
 
 
 class Recorder:
@@ -42,7 +42,7 @@ class Recorder:
 
     def add(self, point: Point, progress: Progress, checkpoint: Record) -> None:
         """Queue a point for writing. `checkpoint` must be immutable, and hold all that is needed to resume there."""
-        while len(self._points) >= _MOST_UNWRITTEN and not self._failure:
+        while len(self._points) >= _MAX_UNWRITTEN and not self._failure:
             self.lease.check()
             time.sleep(0.01)
         if self._failure:

@@ -3,6 +3,7 @@
 from thalweg.shared.models.evaluating import evaluate
 from thalweg.shared.models.storage import load_model
 from thalweg.shared.shards.cache import ShardCache
+from thalweg.shared.spec.status import EvaluationStatus
 from thalweg.shared.store.scheduler import tasks
 from thalweg.worker.rounds.lead import Coordinator
 
@@ -11,4 +12,4 @@ def evaluate_model(coordinator: Coordinator) -> None:
     store, claim = coordinator.store, coordinator.claim
     metrics = evaluate(load_model(store, str(claim.model)), ShardCache.of(coordinator, claim.dataset))
     with tasks.fenced(store, claim) as connection:
-        tasks.end(connection, "evaluate", claim.subject, "succeeded", metrics=metrics)
+        tasks.end(connection, claim.kind, claim.subject, EvaluationStatus.SUCCEEDED, metrics=metrics)

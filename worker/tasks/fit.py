@@ -11,6 +11,7 @@ from thalweg.shared.fitting.run import Run
 from thalweg.shared.fitting.training import Outcome
 from thalweg.shared.models.storage import save_model
 from thalweg.shared.spec.job import JobSpec
+from thalweg.shared.spec.status import DatasetStatus, JobStatus, TaskKind
 from thalweg.shared.store.blobs.base import read_packed
 from thalweg.shared.store.db import datasets, jobs, models
 from thalweg.shared.store.scheduler import tasks
@@ -36,13 +37,25 @@ def fit_job(coordinator: Coordinator) -> None:
         return
     except Failed as error:  # keep the history, which shows how it failed
         with recorder.committing(final=True) as connection:
-            tasks.end(connection, "fit", claim.subject, "failed", error={"code": error.code, "message": error.message})
+            tasks.end(
+                connection,
+                TaskKind.FIT,
+                claim.subject,
+                JobStatus.FAILED,
+                error={"code": error.code, "message": error.message},
+            )
         return
     if outcome:
         _succeed(job, run.resolved_spec(), outcome, stop_reason, recorder)
         return
     with recorder.committing(checkpoint=True) as connection:
-        tasks.end(connection, "fit", claim.subject, "queued", paused_loss=run.position.best and run.position.best.loss)
+        tasks.end(
+            connection,
+            TaskKind.FIT,
+            claim.subject,
+            JobStatus.QUEUED,
+            paused_loss=run.position.best and run.position.best.loss,
+        )
 
 
 def _train(run: Run, job: sa.RowMapping, coordinator: Coordinator, recorder: Recorder) -> str | None:
@@ -85,6 +98,10 @@ def _succeed(job: sa.RowMapping, spec: JobSpec, outcome: Outcome, stop_reason: s
             id = models.insert(connection, folder=folder, **model.fields(), **lineage, **results)
             if job["name"] and spec.promote:
                 models.promote(connection, job["name"], id)
-            map = datasets.insert(connection, job["name"], status="ready", **table.fields()).id if table else None
+            map = (
+                datasets.insert(connection, job["name"], status=DatasetStatus.READY, **table.fields()).id
+                if table
+                else None
+            )
             verdict = {"stop_reason": stop_reason, "warnings": to_jsonable_python(outcome.warnings)}
-            tasks.end(connection, "fit", job["id"], "succeeded", model=id, map=map, **verdict, **results)
+            tasks.end(connection, TaskKind.FIT, job["id"], JobStatus.SUCCEEDED, model=id, map=map, **verdict, **results)

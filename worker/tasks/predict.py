@@ -4,6 +4,7 @@ from thalweg.shared.features.compatibility import check_table, columns_of
 from thalweg.shared.models.batch import predict_table
 from thalweg.shared.models.storage import load_model
 from thalweg.shared.shards.cache import ShardCache
+from thalweg.shared.spec.status import DatasetStatus
 from thalweg.shared.store.db import datasets
 from thalweg.shared.store.scheduler import tasks
 from thalweg.worker.rounds.lead import Coordinator
@@ -17,4 +18,4 @@ def predict_dataset(coordinator: Coordinator) -> None:
     with store.filling("table", claim.id) as folder:
         made = predict_table(model, source.table, columns[0].name, keep, store, folder, coordinator.lease.check)
         with tasks.fenced(store, claim) as connection:
-            tasks.end(connection, "predict", claim.subject, "ready", **made.fields())
+            tasks.end(connection, claim.kind, claim.subject, DatasetStatus.READY, **made.fields())

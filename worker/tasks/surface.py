@@ -2,6 +2,7 @@
 
 from thalweg.shared.fitting.context import prepare
 from thalweg.shared.fitting.surface import surface_of
+from thalweg.shared.spec.status import EvaluationStatus
 from thalweg.shared.store.db import history, jobs, surfaces
 from thalweg.shared.store.scheduler import tasks
 from thalweg.worker.rounds.lead import Coordinator
@@ -15,4 +16,6 @@ def map_surface(coordinator: Coordinator) -> None:
     context = prepare(coordinator, jobs.get(store, job).spec)
     grid = surface_of(context, history.overview(store, job, _PATH_POINTS).points, axes, coordinator.lease.check)
     with tasks.fenced(store, claim) as connection:
-        tasks.end(connection, "surface", claim.subject, "succeeded", metrics={"grid": grid.model_dump()})
+        tasks.end(
+            connection, claim.kind, claim.subject, EvaluationStatus.SUCCEEDED, metrics={"grid": grid.model_dump()}
+        )

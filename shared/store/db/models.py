@@ -11,7 +11,7 @@ from thalweg.shared.store.db.schema import models, names, tasks
 from thalweg.shared.store.store import Store
 
 _PREFIX = "model_"
-_MOST_COMPARED = 10_000
+_MAX_COMPARED = 10_000
 _NAMED = sa.select(names.c.model).where(names.c.name == sa.bindparam("key"))
 _FOLDER = sa.select(models.c.folder).where(
     models.c.id == sa.func.coalesce(_NAMED.scalar_subquery(), sa.bindparam("key"))
@@ -77,7 +77,7 @@ def matching(store: Store, columns: set[str], limit: int) -> Page[Model]:
     """Return the models that read any of these columns, ranked by the share of their columns that are present."""
     with store.database.reading() as connection:
         found = connection.execute(
-            sa.select(models.c.id, models.c["columns"]).order_by(models.c.id.desc()).limit(_MOST_COMPARED)
+            sa.select(models.c.id, models.c["columns"]).order_by(models.c.id.desc()).limit(_MAX_COMPARED)
         )
         shared = [
             (count / len(needed), count, id) for id, needed in found if (count := len(columns.intersection(needed)))

@@ -37,7 +37,7 @@ def trial_specs(request: SweepRequest, job: JobSpec) -> list[tuple[Values, list[
     splits: list[Any] = [
         split | {"fraction": 1 / (request.folds or 1), "fold": fold} for fold in range(request.folds or 0)
     ]
-    if not splits and job.model.type != "tsne":
+    if not splits and job.model.traits.has_target:
         splits = [split | (job.validation.model_dump(exclude_none=True) if job.validation else {"fraction": 0.2})]
     return [
         (values, [with_values(written | {"promote": False, "validation": held}, values) for held in splits or [None]])
@@ -48,7 +48,7 @@ def trial_specs(request: SweepRequest, job: JobSpec) -> list[tuple[Values, list[
 def submit(store: Store, request: SweepRequest, job: JobSpec, dataset: Adding) -> Sweep:
     id, trial_jobs = new_id("sweep"), trial_specs(request, job)
     specs = [spec for _, folds in trial_jobs for spec in folds]
-    is_exact = all(spec.model.type == "linear" and spec.optimizer.name == "auto" for spec in specs)
+    is_exact = all(spec.model.traits.is_linear and spec.optimizer.name == "auto" for spec in specs)
     rungs = [] if is_exact or not request.prune or request.metric != "loss" or len(trial_jobs) < 4 else _rungs(specs[0])
     with store.database.writing() as connection:
         source = {"dataset": dataset(connection)}
@@ -68,7 +68,7 @@ def submit(store: Store, request: SweepRequest, job: JobSpec, dataset: Adding) -
             job=job.model_dump(exclude_unset=True),
             rungs=rungs,
             follows=follows,
-            refit=bool(request.folds) or job.model.type == "linear",
+            refit=bool(request.folds) or job.model.traits.is_linear,
         )
         described = {"plan": plan.model_dump(), "trials": [trial.model_dump() for trial in trials]}
         connection.execute(

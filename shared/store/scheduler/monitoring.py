@@ -17,7 +17,7 @@ from celery import Celery
 from thalweg.shared.spec.status import TaskKind
 from thalweg.shared.store.db.outbox import MonitorEvent
 
-_MOST_UNSENT = 1000
+_MAX_UNSENT = 1000
 _RETRY_SECONDS = 1
 
 
@@ -52,7 +52,7 @@ class Monitoring:
 
     def __init__(self, app: Celery, *, enabled: bool) -> None:
         self._app, self._enabled = app, enabled
-        self._unsent: queue.Queue[MonitorEvent | threading.Event] = queue.Queue(_MOST_UNSENT)
+        self._unsent: queue.Queue[MonitorEvent | threading.Event] = queue.Queue(_MAX_UNSENT)
         self._first_use = threading.Lock()
 
     def publish(self, events: Iterable[MonitorEvent]) -> None:

@@ -18,7 +18,7 @@ from thalweg.shared.store.db.outbox import Message
 
 # In each queue. Dropping further messages delays nothing: only a queue whose workers are all busy fills up,
 # and a worker claims from the database until nothing waits.
-MOST_MESSAGES = 64
+MAX_MESSAGES = 64
 
 
 class Queue:
@@ -68,7 +68,7 @@ class Queue:
         with self.app.producer_or_acquire() as producer:
             for queue in QueueName:
                 if wanted := [message for message in messages if message.kind.queue is queue]:
-                    room = MOST_MESSAGES - producer.channel.queue_declare(queue.value).message_count
+                    room = MAX_MESSAGES - producer.channel.queue_declare(queue.value).message_count
                     for kind, subject in wanted[: max(room, 0)]:
                         self.app.send_task(
                             kind.celery_name, [subject], queue=queue.value, producer=producer, ignore_result=True

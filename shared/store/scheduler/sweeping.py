@@ -26,14 +26,6 @@ def advance(connection: sa.Connection, id: str) -> None:
     _SweepStep(connection, id).advance()
 
 
-def _has_status(trial: Trial, *statuses: TrialStatus) -> bool:
-    return TrialStatus(trial.status) in statuses
-
-
-def _settle(trial: Trial, status: TrialStatus, score: float | None) -> None:
-    trial.status, trial.score = status, score  # type: ignore[assignment]
-
-
 class _SweepStep:
     def __init__(self, connection: sa.Connection, id: str) -> None:
         row, columns = row_of(connection, schema.sweeps, id, lock="update"), schema.jobs.c
@@ -90,20 +82,18 @@ class _SweepStep:
 
     def _score_if_ended(self, trial: Trial) -> None:
         statuses = {self.jobs[id]["status"] for id in trial.jobs}
-        if statuses.intersection(UNDER_WAY) or not _has_status(trial, TrialStatus.RUNNING):
+        if statuses.intersection(UNDER_WAY) or trial.status != TrialStatus.RUNNING:
             return
         all_succeeded = statuses == {JobStatus.SUCCEEDED}
         scores = [score for score in self._scores(trial) if score is not None] if all_succeeded else []
         if len(scores) == len(trial.jobs):
-            _settle(trial, TrialStatus.SUCCEEDED, statistics.fmean(scores))
+            trial.status, trial.score = TrialStatus.SUCCEEDED, statistics.fmean(scores)
         else:
-            _settle(trial, TrialStatus.FAILED, None)
+            trial.status, trial.score = TrialStatus.FAILED, None
 
     def _prune(self) -> None:
         """Cancel the worse half of the trials, but keep at least two. Resume the others until the next rung."""
-        rivals = [
-            trial for trial in self.sweep.trials if _has_status(trial, TrialStatus.RUNNING, TrialStatus.SUCCEEDED)
-        ]
+        rivals = [trial for trial in self.sweep.trials if trial.status in (TrialStatus.RUNNING, TrialStatus.SUCCEEDED)]
         losses = [
             statistics.fmean(math.inf if score is None else score for score in self._scores(trial)) for trial in rivals
         ]
@@ -111,8 +101,8 @@ class _SweepStep:
         self.plan.rungs = self.plan.rungs[1:]
         next_pause = next(iter(self.plan.rungs), None)
         for trial, loss in zip(rivals, losses, strict=True):
-            if loss > worst_kept and _has_status(trial, TrialStatus.RUNNING):
-                _settle(trial, TrialStatus.PRUNED, loss if math.isfinite(loss) else None)
+            if loss > worst_kept and trial.status == TrialStatus.RUNNING:
+                trial.status, trial.score = TrialStatus.PRUNED, loss if math.isfinite(loss) else None
             for id in sorted(self.held.intersection(trial.jobs)):
                 if loss > worst_kept:
                     tasks.end(self.connection, TaskKind.FIT, id, JobStatus.CANCELLED, stop_reason="pruned")
@@ -125,7 +115,7 @@ class _SweepStep:
         sweep, sign = self.sweep, -1 if self.sweep.metric in HIGHER_IS_BETTER else 1
         sweep.trials.sort(key=lambda trial: (_RANKS.index(trial.status), sign * (trial.score or 0)))
         winner = sweep.trials[0]
-        if not _has_status(winner, TrialStatus.SUCCEEDED):
+        if winner.status != TrialStatus.SUCCEEDED:
             self._fail()
             return
         spec = with_values(self.plan.job, winner.values)

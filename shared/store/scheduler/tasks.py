@@ -14,7 +14,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from thalweg.shared.ids import new_id
-from thalweg.shared.spec.status import ALL_QUEUES, DatasetStatus, JobEventKind, JobStatus, QueueName, TaskKind
+from thalweg.shared.spec.status import ALL_QUEUES, DatasetStatus, JobEventKind, JobStatus, QueueName, Status, TaskKind
 from thalweg.shared.store.db import job_events
 from thalweg.shared.store.db.database import Now, row_of, upsert
 from thalweg.shared.store.db.outbox import Message, Outbox
@@ -22,7 +22,7 @@ from thalweg.shared.store.db.schema import datasets, evaluations, jobs, models, 
 from thalweg.shared.store.scheduler.monitoring import Attempt
 from thalweg.shared.store.store import Store
 
-_SUBJECTS: dict[str, sa.Table] = {
+_SUBJECTS = {
     TaskKind.INGEST: datasets,
     TaskKind.PREDICT: datasets,
     TaskKind.EVALUATE: evaluations,
@@ -31,7 +31,7 @@ _SUBJECTS: dict[str, sa.Table] = {
     TaskKind.FIT: jobs,
 }
 _PRIORITIES = {QueueName.QUICK: 0, QueueName.FIT: 1}  # The lower goes first.
-_MOST_DEATHS = 3
+_MAX_DEATHS = 3
 
 
 class LeaseLost(Exception):
@@ -186,7 +186,7 @@ def finish(connection: sa.Connection, subject: str, result: str) -> None:
         Outbox.of(connection).events.append(_attempt(task).succeeded(result, task.seconds))
 
 
-def end(connection: sa.Connection, kind: str, subject: str, status: str, **results: Any) -> None:
+def end(connection: sa.Connection, kind: TaskKind, subject: str, status: Status, **results: Any) -> None:
     """Delete the task, and give its subject the final status and the `results`.
 
     For a job, the status `queued` means that it is a trial that pauses until its sweep resumes it.
@@ -254,11 +254,11 @@ def _release(connection: sa.Connection, which: sa.ColumnElement[bool], cause: Jo
         if died or not task.cancelling:
             _take_away(connection, task, cause)
         if task.cancelling:
-            end(connection, task.kind, task.subject, JobStatus.CANCELLED)
-        elif task.deaths + died >= _MOST_DEATHS:
-            message = f"Its worker died {_MOST_DEATHS} times without progress. Most often, memory has run out."
+            end(connection, TaskKind(task.kind), task.subject, JobStatus.CANCELLED)
+        elif task.deaths + died >= _MAX_DEATHS:
+            message = f"Its worker died {_MAX_DEATHS} times without progress. Most often, memory has run out."
             error = {"code": "worker_died", "message": message}
-            end(connection, task.kind, task.subject, JobStatus.FAILED, error=error)
+            end(connection, TaskKind(task.kind), task.subject, JobStatus.FAILED, error=error)
         else:
             Outbox.of(connection).messages.append(Message(TaskKind(task.kind), task.subject))
     return [task.subject for task in released]

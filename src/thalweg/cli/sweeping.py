@@ -39,7 +39,7 @@ def sweep(
         found = client.sweep(dataset, wait=False, **fields | columns)
         with Console(stderr=True).status("") as status:
             while not found.ended:
-                ended = sum(TrialStatus(trial.status) != TrialStatus.RUNNING for trial in found.trials)
+                ended = sum(trial.status != TrialStatus.RUNNING for trial in found.trials)
                 status.update(f"{ended} of {len(found.trials)} trials")
                 found = client.get_sweep(found.id, wait=0.3)
         if as_json:
@@ -49,7 +49,7 @@ def sweep(
                 [*found.trials[0].values, found.metric, "status"],
                 ([*trial.values.values(), trial.score, trial.status] for trial in found.trials),
             )
-        if SweepStatus(found.status) != SweepStatus.SUCCEEDED or not found.best:
+        if found.status != SweepStatus.SUCCEEDED or not found.best:
             raise Failed(
                 *((found.error.code, found.error.message) if found.error else ("cancelled", "The sweep was cancelled."))
             )

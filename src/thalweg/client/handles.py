@@ -18,7 +18,7 @@ from thalweg.shared.spec.progress import History, JobEvent, Point
 
 Reply = TypeVar("Reply", bound=BaseModel)
 _LONGEST_WAIT = 30.0
-_CELLS_A_REQUEST = 500_000
+_CELLS_PER_REQUEST = 500_000
 
 
 def path_of(collection: str, id: str) -> str:
@@ -84,7 +84,7 @@ class Model(_Handle[model.Model]):
         table = tables.as_arrow(rows)
         needed = {*self.reply.columns, *table.column_names[:1]}  # one at least, to count the rows
         table = table.select([name for name in table.column_names if name in needed or name.strip() in needed])
-        size = _CELLS_A_REQUEST // max(table.num_columns, 1)
+        size = _CELLS_PER_REQUEST // max(table.num_columns, 1)
         for start in range(0, max(len(table), 1), size):
             yield tables.as_columns(table.slice(start, size))
 

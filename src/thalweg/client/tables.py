@@ -8,7 +8,7 @@ from typing import Any
 
 from thalweg.shared.errors import Invalid
 
-_BYTES_A_READ, _BYTES_A_BATCH = 2**20, 2**26
+_BYTES_PER_READ, _BYTES_PER_BATCH = 2**20, 2**26
 
 
 def is_inline(rows: Any) -> bool:
@@ -21,7 +21,7 @@ def is_path(rows: Any) -> bool:
 
 def chunks_of(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
-        while chunk := file.read(_BYTES_A_READ):
+        while chunk := file.read(_BYTES_PER_READ):
             yield chunk
 
 
@@ -102,12 +102,12 @@ def arrow_stream(table: Any) -> Iterator[bytes]:
         left = sink.tell()
         sink.seek(0)
         while left:
-            yield (chunk := sink.read(min(left, _BYTES_A_READ)))
+            yield (chunk := sink.read(min(left, _BYTES_PER_READ)))
             left -= len(chunk)
         sink.seek(0)
 
     with pa.ipc.new_stream(sink, table.schema) as writer:
-        for batch in table.to_batches(max(1, _BYTES_A_BATCH * len(table) // (table.nbytes or 1))):
+        for batch in table.to_batches(max(1, _BYTES_PER_BATCH * len(table) // (table.nbytes or 1))):
             writer.write_batch(batch)
             yield from drained()
     yield from drained()

@@ -39,7 +39,7 @@ def test_shards_hold_the_table(tmp_path, monkeypatch, small, scattered, shards):
     sparse = scipy.sparse.random(ROWS, 30, 0.1, "csr", random_state=0)
     columns = {"y": np.arange(ROWS) - 900.0, "gappy": gappy, "whole": whole, "level": level, "w": weight}
     batch = pa.record_batch(columns | {"features": as_arrow(sparse)["features"].combine_chunks()})
-    monkeypatch.setattr(table, "rows_a_part", lambda _: 333)
+    monkeypatch.setattr(table, "rows_per_part", lambda _: 333)
     stored = table.ingest(lambda: [MadeSource(lambda: [batch])], blobs, "table")
 
     def total(work):

@@ -14,7 +14,7 @@ from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.status import QueueName, TaskKind
 from thalweg.shared.store.db import datasets, jobs, schema
 from thalweg.shared.store.scheduler import reconciler, tasks
-from thalweg.shared.store.scheduler.queue import MOST_MESSAGES
+from thalweg.shared.store.scheduler.queue import MAX_MESSAGES
 from thalweg.shared.store.store import Store
 
 
@@ -71,9 +71,9 @@ def test_messages_follow_commits_alone_and_do_not_pile_up(store, submit):
         tasks.add(connection, TaskKind.FIT, "another", [job.spec.dataset])
         raise ZeroDivisionError
     assert backlog() == 1
-    for _ in range(MOST_MESSAGES + 5):
+    for _ in range(MAX_MESSAGES + 5):
         submit()
-    assert backlog() == MOST_MESSAGES
+    assert backlog() == MAX_MESSAGES
 
 
 def test_a_worker_that_lost_its_lease_can_write_nothing(store, submit):
