@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Set on some machines to work around old OpenBLAS builds; they would slow the peers.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks
 
-.PHONY: demo quick test lint bench bench-cluster
+.PHONY: demo quick test lint bench bench-cluster bench-release
 
 demo: .venv/base
 	$(BIN)/thalweg demo
@@ -28,6 +28,9 @@ bench: .venv/bench
 
 bench-cluster: .venv/bench
 	$(BENCH) $(RECORD:%=--record) cluster.recovery cluster.scaling cluster.memory cluster.load cluster.chaos
+
+bench-release: .venv/bench
+	$(BENCH) $(RECORD:%=--record) release.fits release.others release.processes
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

@@ -26,7 +26,7 @@ def _write_libsvm(frame, path):
 
 
 # Each format's writer, its fastest reader, and its largest size here.
-_FORMATS = {
+FORMATS = {
     "csv": (pl.DataFrame.write_csv, pl.read_csv, 3_000_000),
     "csv.gz": (_write_gzip, pl.read_csv, 3_000_000),
     "parquet": (pl.DataFrame.write_parquet, pl.read_parquet, 3_000_000),
@@ -41,7 +41,7 @@ _FORMATS = {
 def ingestion(folder):
     tables = {size: data.mixed(rows, "logistic", levels=(3, 12, 40)) for size, rows in data.SIZES.items()}
     with warm_service(folder) as service:
-        for format, (write, read, most_rows) in _FORMATS.items():
+        for format, (write, read, most_rows) in FORMATS.items():
             for size, frame in tables.items():
                 if len(frame) > most_rows:
                     continue

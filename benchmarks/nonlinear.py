@@ -50,7 +50,7 @@ def by_pytorch(x, y, epochs, batch_size, rate):
 _TRAINERS = {"scikit-learn": by_scikit_learn} | ({"PyTorch": by_pytorch} if importlib.util.find_spec("torch") else {})
 
 
-def _job(epochs, batch_size, rate):
+def network_job(epochs, batch_size, rate):
     schedule = {"name": "cosine", "warmup": 50}
     return {
         "target": "y",
@@ -89,7 +89,7 @@ def _fashion(service):
         return client.evaluate(model, test)["accuracy"]
 
     def train(*settings):
-        return client.submit(dataset, **_job(*settings)).result()
+        return client.submit(dataset, **network_job(*settings)).result()
 
     _, name, theirs = min(_quickest(name, partial(fit, x, y), their_accuracy) for name, fit in _TRAINERS.items())
     ours = partial(train, *_quickest("Thalweg", train, our_accuracy)[2])
@@ -112,7 +112,7 @@ def _mixed(service, size, rows):
     peer = Contender(
         name, partial(theirs, name), lambda predict: f"{np.mean(predict(test_x) == table['y'][rows:].to_numpy()):.1%}"
     )
-    job = _job(*settings) | {"categorical": categories}
+    job = network_job(*settings) | {"categorical": categories}
     ours = service.every_way(
         "fit", path, job, quality=lambda id: f"{service.client.evaluate(id, test)['accuracy']:.1%}"
     )

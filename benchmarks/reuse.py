@@ -12,7 +12,7 @@ from benchmarks.timing import Contender, race, ratio
 from benchmarks.ways import warm_service
 
 _CATEGORIES = ["c0", "c1", "c2"]
-_PENALTIES = [1e-1, 1e-2, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 1e-6]
+PENALTIES = [1e-1, 1e-2, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 1e-6]
 _WARM_PEERS = [peers.Peer("glum", "irls-ls", "tabmat 32"), peers.Peer("glum", "irls-ls", "tabmat 64")]
 _WARM_PEERS += [peers.Peer("scikit-learn", "newton-cholesky", "CSR 64")]
 
@@ -46,7 +46,7 @@ def refits(folder):
 
 
 def _sweep(service, size, rows):
-    case, best = _logistic(service, f"{len(_PENALTIES)} penalties and a refit, {size}", rows)
+    case, best = _logistic(service, f"{len(PENALTIES)} penalties and a refit, {size}", rows)
 
     def theirs():
         """Down the same path by warm starts, with a fifth held out."""
@@ -62,14 +62,14 @@ def _sweep(service, size, rows):
             fitted = fit(l2, train, y[:kept])
             return log_loss(y[kept:], fitted.predict(held) if best.library == "glum" else fitted.predict_proba(held))
 
-        losses = {l2: held_out_loss(l2) for l2 in _PENALTIES}
+        losses = {l2: held_out_loss(l2) for l2 in PENALTIES}
         fit(l2 := min(losses, key=losses.get), x, y)
         return l2
 
     def chosen(model):
         return f"{service.client.model(model).spec.model.l2:g}"
 
-    ours = service.every_way("sweep", case.rows, case.objective.job(), {"model.l2": _PENALTIES}, quality=chosen)
+    ours = service.every_way("sweep", case.rows, case.objective.job(), {"model.l2": PENALTIES}, quality=chosen)
     return race(case.work, None, ours, Contender(best.name, theirs, "{:g}".format), 2 if rows > 10**6 else None)
 
 

@@ -11,7 +11,7 @@ from thalweg import Client
 from thalweg.client.tables import chunks_of
 
 
-class _Http:
+class Http:
     def __init__(self, http):
         self.http = http
 
@@ -101,7 +101,7 @@ class Thalweg(Service):
         self.client = self.enter_context(Client(home=self.home))
 
     def every_way(self, work, *arguments, quality=None):
-        ways = {"HTTP": _Http(self.http), "Client": _Client(self.client), "CLI": _Cli(self.home)}
+        ways = {"HTTP": Http(self.http), "Client": _Client(self.client), "CLI": _Cli(self.home)}
         return [self.contender(partial(getattr(way, work), *arguments), quality, name) for name, way in ways.items()]
 
     def contender(self, run, quality=None, name="Client"):

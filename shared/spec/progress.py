@@ -93,7 +93,7 @@ class Worker(Reply):
     host: str
     pid: int
     threads: int
-    queues: list[QueueName] = Field(description="The queues whose tasks it runs.")
+    queues: list[QueueName] = Field(list(QueueName), description="The queues whose tasks it runs.")
     activity: WorkerActivity
     subject: str | None = Field(description="The dataset or job that it works on.")
     created_at: datetime
