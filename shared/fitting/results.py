@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from thalweg.shared.fitting.context import FitContext
-from thalweg.shared.fitting.formulation import Formulation
+from thalweg.shared.fitting.posing import PosedProblem
 from thalweg.shared.learn.inference import covariance_root
 from thalweg.shared.learn.objective import Risk
 from thalweg.shared.learn.solvers.curvature import affords_hessian, centred_inputs
@@ -20,9 +20,9 @@ from thalweg.shared.tables.cells import label_of, sorted_labels
 _MAX_PARAMETERS_WITH_ERRORS = 500
 
 
-def layers_of(context: FitContext, formulation: Formulation, parameters: Array) -> list[Array]:
+def layers_of(context: FitContext, posed: PosedProblem, parameters: Array) -> list[Array]:
     """Return the layers as a model stores them. A parameter that did not move is exactly what it was."""
-    start, problem, topology = formulation.start, formulation.problem, context.topology
+    start, problem, topology = posed.start, posed.problem, context.topology
     layers = context.layers(parameters)
     unmoved = [~free for free in topology.layers(problem.penalty.free)]
     if (start[0][1:] != layers[0][1:])[~unmoved[0][1:]].any():  # a centred number's coefficient moves the intercept
@@ -32,7 +32,7 @@ def layers_of(context: FitContext, formulation: Formulation, parameters: Array) 
         # No row sees what all classes have in common. As in statsmodels, the first class is then the reference;
         # but classes that are kept from a parent keep their distance to the mean of the others.
         loose = centred_inputs(problem) > 0
-        if formulation.absent_classes:
+        if posed.absent_classes:
             layers[0][loose] += (start[0] - layers[0])[loose].mean(axis=1, keepdims=True)
         else:
             loose &= problem.penalty.l2.reshape(topology.shapes[0])[:, 0] == 0
@@ -53,13 +53,11 @@ def with_absent_classes(
 
 
 def uncertainty_of(
-    context: FitContext, formulation: Formulation, risk: Risk, parameters: Array, pearson: float
+    context: FitContext, posed: PosedProblem, risk: Risk, parameters: Array, pearson: float
 ) -> Uncertainty | None:
     """Return standard errors, if the fit is one of maximum likelihood. `pearson` sums the squared Pearson residuals."""
-    penalty, topology, likelihood = formulation.problem.penalty, context.topology, risk.loss.family.likelihood
-    is_adjusted = (
-        penalty.l2.any() or not penalty.is_smooth or formulation.absent_classes or context.spec.model.class_weight
-    )
+    penalty, topology, likelihood = posed.problem.penalty, context.topology, risk.loss.family.likelihood
+    is_adjusted = penalty.l2.any() or not penalty.is_smooth or posed.absent_classes or context.spec.model.class_weight
     if is_adjusted or not (
         likelihood and topology.is_linear and affords_hessian(risk.design, _MAX_PARAMETERS_WITH_ERRORS)
     ):
@@ -82,11 +80,11 @@ def uncertainty_of(
     )
 
 
-def resolved_spec(context: FitContext, formulation: Formulation) -> JobSpec:
+def resolved_spec(context: FitContext, posed: PosedProblem) -> JobSpec:
     """Return a spec that gives the same fit, with no `auto` left in it but the optimizer's name."""
     spec, encoding, target = context.spec, context.encoding, context.encoding.response.target
-    loss, penalized = formulation.problem.loss, formulation.regularization.features
-    model: dict[str, Any] = {"loss": loss.name, "l2": formulation.regularization.l2}
+    loss, penalized = posed.problem.loss, posed.regularization.features
+    model: dict[str, Any] = {"loss": loss.name, "l2": posed.regularization.l2}
     if spec.model.l2 == "auto" and 0 < len(penalized) < len(encoding.features) and not spec.model.l1:
         model["penalize"] = [name for name in encoding.spans if name in penalized]
     if setting := LOSSES[loss.name]:
@@ -94,7 +92,7 @@ def resolved_spec(context: FitContext, formulation: Formulation) -> JobSpec:
     event = target.classes[1] if target.positive and target.classes else None
     return context.resolved_spec(
         positive=event if spec.positive is None else spec.positive,
-        reference=formulation.reference,
+        reference=posed.reference,
         model=spec.model.model_copy(update=model),
-        warm_start=spec.warm_start and spec.warm_start.model_copy(update={"pull": formulation.pull}),
+        warm_start=spec.warm_start and spec.warm_start.model_copy(update={"pull": posed.pull}),
     )

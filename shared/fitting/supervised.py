@@ -7,8 +7,8 @@ import numpy as np
 from thalweg.shared.fitting import results, verdicts
 from thalweg.shared.fitting.context import FitContext
 from thalweg.shared.fitting.data import TrainingData
-from thalweg.shared.fitting.formulation import formulate
 from thalweg.shared.fitting.penalties import is_ridge_automatic
+from thalweg.shared.fitting.posing import pose_problem
 from thalweg.shared.fitting.training import Outcome
 from thalweg.shared.fitting.warm import inherited_state, transfer_report
 from thalweg.shared.learn.architecture import Supervised
@@ -17,6 +17,7 @@ from thalweg.shared.learn.metrics import metrics_of
 from thalweg.shared.learn.objective import Risk
 from thalweg.shared.learn.problem import Problem
 from thalweg.shared.learn.rounds import Score, Sums
+from thalweg.shared.learn.shape import with_best_shape
 from thalweg.shared.learn.solvers.alternating import Alternating
 from thalweg.shared.learn.solvers.descent import Descent, Position
 from thalweg.shared.learn.solvers.solver import ProblemSolver, ShapeEstimate, State
@@ -33,25 +34,25 @@ class SupervisedTraining:
         architecture = context.roles.architecture
         assert isinstance(architecture, Supervised)
         self.context, self.data, self.architecture = context, data, architecture
-        self.formulation = formulation = formulate(context, data, separated)
+        self.posed = posed = pose_problem(context, data, separated)
         self.solver = self._solver()
         self.descent = Descent(self.solver, limits().job_seconds, self._validation_loss if data.held_out else None)
-        self.spec, self.warnings = results.resolved_spec(context, formulation), formulation.warnings
+        self.spec, self.warnings = results.resolved_spec(context, posed), posed.warnings
         self.transfer: Transfer | None = None
-        if carried := formulation.carried:
+        if carried := posed.carried:
             head = "new" if carried.head is None else "carried"
-            self.transfer = transfer_report(context, carried.inputs.sources, formulation.shown, head, carried.absent)
+            self.transfer = transfer_report(context, carried.inputs.sources, posed.shown, head, carried.absent)
 
     def _solver(self) -> ProblemSolver[Any] | Alternating:
-        context, formulation, shards = self.context, self.formulation, self.data.shards
-        warm = inherited_state(context, formulation.carried, formulation.problem, formulation.is_pulled)
+        context, posed, shards = self.context, self.posed, self.data.shards
+        warm = inherited_state(context, posed.carried, posed.problem, posed.is_pulled)
 
         def solver_for(problem: Problem) -> ProblemSolver[Any]:
             return self.architecture.solver(problem, shards, context.spec, warm, self.data.held_out is not None)
 
         if self.data.loss.family.estimated_shape:
-            return Alternating(solver_for, formulation.problem, shards)
-        return solver_for(formulation.problem)
+            return Alternating(solver_for, posed.problem, shards)
+        return solver_for(posed.problem)
 
     def _loss(self, shape: ShapeEstimate | None) -> Loss:
         return self.data.loss.replace(shape=shape.value) if shape else self.data.loss
@@ -61,40 +62,42 @@ class SupervisedTraining:
         return self.data.held_out.mean_loss(self.context.topology, self._loss(state.shape), state.at.parameters)
 
     def with_a_ridge(self, position: Position) -> "SupervisedTraining | None":
-        context, formulation = self.context, self.formulation
-        may_add_one = is_ridge_automatic(context, formulation.is_pulled) and context.spec.optimizer.name == "auto"
-        if not (may_add_one and verdicts.is_unbounded(formulation.problem, position.state)):
+        context, posed = self.context, self.posed
+        may_add_one = is_ridge_automatic(context, posed.is_pulled) and context.spec.optimizer.name == "auto"
+        if not (may_add_one and verdicts.is_unbounded(posed.problem, position.state)):
             return None
         return SupervisedTraining(context, self.data, separated=True)
 
     def named(self, parameters: Array) -> dict[str, float] | None:
-        shown = self.formulation.shown
+        shown = self.posed.shown
         if not self.context.topology.is_single_margin or np.count_nonzero(shown) > _MAX_PARAMETERS_IN_HISTORY:
             return None
-        (layer,) = results.layers_of(self.context, self.formulation, parameters)
+        (layer,) = results.layers_of(self.context, self.posed, parameters)
         return {self.context.encoding.names[place]: float(layer[place, 0]) for place in np.flatnonzero(shown)}
 
     def finish(self, position: Position, stop_reason: str) -> Outcome:
-        context, formulation, problem, state = self.context, self.formulation, self.formulation.problem, position.state
+        context, posed, problem, state = self.context, self.posed, self.posed.problem, position.state
         review, is_unbounded = self.solver.review(state, stop_reason), verdicts.is_unbounded(problem, state)
         parameters, loss = state.at.parameters, self._loss(state.shape)
         if position.best and (self.architecture.keeps_best_epoch or self.descent.limits.patience):
             parameters, loss = position.best.parameters, self._loss(position.best.shape)
+        if parameters is not state.at.parameters or stop_reason != "converged":  # the shape may be steps behind
+            loss = with_best_shape(self.data.shards, context.topology, loss, parameters)
         sums = self.data.shards.ask(Score(topology=context.topology, loss=loss, parameters=parameters))
         metrics, uncertainty = self._metrics(loss, parameters, sums), None
         if stop_reason == "converged" and not is_unbounded:
             risk = Risk(self.data.shards, problem.design, loss, problem.scale)
-            uncertainty = results.uncertainty_of(context, formulation, risk, parameters, float(sums.get("pearson", 0)))
+            uncertainty = results.uncertainty_of(context, posed, risk, parameters, float(sums.get("pearson", 0)))
         layers, classes = results.with_absent_classes(
-            results.layers_of(context, formulation, parameters),
+            results.layers_of(context, posed, parameters),
             context.encoding.response.target.classes,
-            formulation.absent_classes,
+            posed.absent_classes,
         )
         model = FittedModel(
             encoding=context.encoding,
             layers=layers,
-            shown=formulation.shown,
-            reference=formulation.reference,
+            shown=posed.shown,
+            reference=posed.reference,
             loss=loss,
             classes=classes,
             rows=context.rows,
@@ -111,7 +114,7 @@ class SupervisedTraining:
         margins = data.baseline.margins if loss == data.loss else data.constants.best_margins(loss)
         others = {"constant": (data.constants.shards, data.constants.topology, margins)}
         if self.transfer and self.transfer.head == "carried" and not self.spec.init:
-            others["parent"] = data.shards, topology, self.formulation.problem.start
+            others["parent"] = data.shards, topology, self.posed.problem.start
         metrics = {"rows": self.context.rows, **metrics_of(loss.family, sums, variance, data.mean_weight)}
         for name, (shards, its_topology, its_parameters) in others.items():
             its_sums = shards.ask(Score(topology=its_topology, loss=loss, parameters=its_parameters))

@@ -9,7 +9,7 @@ import numpy as np
 from thalweg.shared.features.encoding import INTERCEPT
 from thalweg.shared.fitting.context import FitContext
 from thalweg.shared.fitting.data import TrainingData, training_data
-from thalweg.shared.fitting.formulation import formulate
+from thalweg.shared.fitting.posing import pose_problem
 from thalweg.shared.learn.objective import Objective
 from thalweg.shared.learn.rounds import OneShard
 from thalweg.shared.learn.shape import with_best_shape
@@ -57,7 +57,7 @@ def _plane(
     encoding, held = context.encoding, through.parameters or {}
     base = np.array([held.get(name, 0.0) for name in encoding.names])
     loss = with_best_shape(data.shards, context.topology, data.loss, context.parameters([base[:, None]]))
-    problem = formulate(context, dataclasses.replace(data, loss=loss), separated=False).problem
+    problem = pose_problem(context, dataclasses.replace(data, loss=loss), separated=False).problem
     objective = Objective(problem, OneShard(shard))
     places = [encoding.names.index(name) for name in axes]
     means = encoding.means[places]

@@ -57,9 +57,6 @@ class Topology(Record):
             layer[1:] = later_weights
         return vector
 
-    def intercept_only(self) -> "Topology":
-        return Topology(inputs=1, outputs=self.outputs)
-
     def random_parameters(self, seed: int, first_fan_in: float) -> Array:
         """Return biases of 0, and weights whose variance is 1 over the layer's fan-in."""
         parameters, random = np.zeros(self.size), np.random.default_rng([seed, 3])

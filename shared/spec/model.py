@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, computed_field, model_validator
 
 from thalweg.shared.spec.base import UNDER_WAY, InlineData, Label, Name, Notice, Reply, Request, one_of
 from thalweg.shared.spec.job import JobSpec
@@ -24,6 +24,11 @@ class Model(Reply):
     metrics: Metrics
     created_at: datetime
     match: float | None = Field(None, description="The share of its columns that the dataset asked about has.")
+
+    @computed_field(description="Whether its parameters are coefficients with names.")  # type: ignore[prop-decorator]
+    @property
+    def has_coefficients(self) -> bool:
+        return self.spec.model.traits.is_linear
 
 
 ByName = dict[str, float] | dict[str, dict[str, float]]

@@ -126,3 +126,15 @@ def test_exports_and_the_surface_follow(client, http):
     assert client.model(copy).parameters() == model.parameters()
     lowest = np.min(http.get(f"/v1/jobs/{job.id}/surface").json()["grid"]["loss"])
     assert job.metrics["loss"] <= lowest < 1.01 * job.metrics["loss"]
+
+
+def test_a_fit_that_stops_early_stores_the_dispersion_of_its_own_coefficients(client):
+    rows = counts(4000, 0.05, mean=30)
+    job, model = fitted(client, rows, target="y", model=NB, features=["a", "b"], stop={"max_steps": 1})
+    means, stored = np.array(model.predict(rows).predictions), model.parameters().loss_parameters["dispersion"]
+
+    def likelihood(dispersion):
+        return scipy.stats.nbinom.logpmf(rows["y"], 1 / dispersion, 1 / (1 + dispersion * means)).sum()
+
+    assert "not_converged" in codes(job)
+    assert likelihood(stored) > max(likelihood(0.99 * stored), likelihood(1.01 * stored))

@@ -59,7 +59,8 @@ class Alternating:
         return self._at(state.shape).settings(state)
 
     def review(self, state: State, stop_reason: str) -> list[Notice]:
-        return self._at(state.shape).review(state, stop_reason)
+        # The solver's gap holds for one shape only, so it would understate how far the fit is from the optimum.
+        return self._at(state.shape).review(state if state.verdict else state.replace(gap=None), stop_reason)
 
     def warm_state(self, state: State, overfits: bool) -> WarmState:
         return self._at(state.shape).warm_state(state, overfits)

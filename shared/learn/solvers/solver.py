@@ -1,5 +1,6 @@
 """The interface of a solver. Its state is explicit data, so a checkpoint is just that state."""
 
+from decimal import Decimal
 from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from thalweg.shared.learn.objective import Evaluation
@@ -72,13 +73,13 @@ def with_default_limit(stop: Stop, max_epochs: float) -> Stop:
 def not_converged(state: State, stop_reason: str) -> Notice:
     where = "short of the optimum"
     if state.gap is not None:
-        where = f"with a loss of {state.at.value:.4g}, of which it could still lose an estimated {_percent(state.gap)}"
+        where = f"with a loss of {state.at.value:.4g}. The best is about {_percent(state.gap)} lower"
     fix = "Rounding errors keep it from going on." if stop_reason == "stalled" else f"Raise `stop.{stop_reason}`."
     return Notice(code="not_converged", message=f"The fit stopped {where}. {fix}")
 
 
 def _percent(share: float) -> str:
-    return f"{min(share, 1):.0%}" if share >= 0.01 else f"{100 * share:.1g}%"
+    return f"{min(share, 1):.0%}" if share >= 0.01 else f"{Decimal(f'{100 * share:.1g}'):f}%"
 
 
 def falls_short(stop_reason: str, stop: Stop) -> bool:

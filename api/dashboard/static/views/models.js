@@ -67,7 +67,7 @@ export async function modelView({ id, query }) {
     heading([h("h1", titleOf(model)), badge("kind", "model")], subtitle, actions),
     warnings(job?.warnings ?? []),
     metricFigures(model),
-    spec.model.type === "linear" && awaiting(coefficients(model)),
+    model.has_coefficients && awaiting(coefficients(model)),
     evidence(),
     h("div.pair", h("div.stack", trial, downloads(model, job)), h("div.stack", metricTable(model), awaiting(family(model)))),
   ];

@@ -27,7 +27,7 @@ _HEAD_OF_NARROW_COLUMNS = 2048  # narrow categories may go further, because coll
 
 
 @dataclass(frozen=True)
-class Formulation:
+class PosedProblem:
     """A problem, and what is needed to turn its solution back into a model."""
 
     problem: Problem
@@ -45,7 +45,7 @@ class Formulation:
         return self.carried.absent if self.carried else {}
 
 
-def formulate(context: FitContext, data: TrainingData, separated: bool) -> Formulation:
+def pose_problem(context: FitContext, data: TrainingData, separated: bool) -> PosedProblem:
     """`separated` says that an earlier run of the solver has found that the classes separate."""
     encoding, topology, family = context.encoding, context.topology, data.loss.family
     scale, asked_pull = _scale(context, family), _asked_pull(context)
@@ -84,7 +84,7 @@ def formulate(context: FitContext, data: TrainingData, separated: bool) -> Formu
 
     shown = ~is_reference | layers[0].any(axis=1)  # a reference level is not 0 if it could not be shifted there
     shown[0] = context.spec.model.intercept
-    return Formulation(
+    return PosedProblem(
         problem=pulled_by(pull),
         start=layers,
         carried=carried,
