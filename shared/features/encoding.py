@@ -12,7 +12,7 @@ from thalweg.shared.features.response import Response
 from thalweg.shared.features.term import AnyFeature, Feature, Term
 from thalweg.shared.learn.expressions import Add, Constant, Dot, Expression, Stack
 from thalweg.shared.records import Array, Record
-from thalweg.shared.spec.dataset import ColumnType
+from thalweg.shared.spec.dataset import ColumnType, Reading
 
 INTERCEPT = "(intercept)"
 
@@ -20,6 +20,7 @@ INTERCEPT = "(intercept)"
 class Encoding(Record):
     response: Response
     features: list[AnyFeature]  # in the table's order
+    readings: dict[str, Reading] = {}  # by column; use `reading_of`
 
     @cached_property
     def ordered(self) -> list[Feature]:
@@ -78,6 +79,9 @@ class Encoding(Record):
     def reads(self) -> dict[str, ColumnType]:
         """The columns that a prediction needs, and the type of each."""
         return {leaf.column: leaf.type for leaf in self._leaves}
+
+    def reading_of(self, column: str) -> Reading:
+        return self.readings.get(column) or Reading.unknown(self.reads[column])
 
     @cached_property
     def date_formats(self) -> dict[str, str]:

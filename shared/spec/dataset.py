@@ -42,6 +42,28 @@ class Cell(Reply):
     value: str
 
 
+class Reading(Reply):
+    """How a column's cells become values. A model keeps each of its columns' readings, and applies them to new rows."""
+
+    type: ColumnType
+    decimal: Literal[".", ","] | None = Field(None, description="Null where the numbers were not text.")
+    unit: Literal["", "%", "$", "€", "£", "¥"] = Field("", description="The sign beside each number.")
+    date_format: str | None = Field(None, description="How dates are written, besides as ISO 8601.")
+    last_year: int | None = Field(None, description="The latest year that two digits can mean.")
+    zone: str | None = Field(
+        None, description="A time that has a zone is converted to this one. With null, it counts as it is written."
+    )
+    spellings: dict[str, str] = Field({}, description="Other spellings of its labels that the cells had.")
+    is_known: bool = Field(
+        True, description="False for plain coefficients, and for what release 0.1.0 stored. New rows then decide."
+    )
+
+    @classmethod
+    def unknown(cls, type: ColumnType, date_format: str | None = None) -> "Reading":
+        """Return the reading of a column for which none was recorded. Release 0.1.0 converted times to UTC."""
+        return cls(type=type, date_format=date_format, zone="UTC" if type == "datetime" else None, is_known=False)
+
+
 class Column(Reply):
     name: str
     type: ColumnType
