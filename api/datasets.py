@@ -6,10 +6,13 @@ from pydantic import Field
 
 from thalweg.api import uploads
 from thalweg.api.common import PagingQuery, Stored, WaitingQuery, once_ended
-from thalweg.shared.errors import Invalid
+from thalweg.shared.errors import Conflict, Invalid, NotFound
+from thalweg.shared.models.storage import load_model
 from thalweg.shared.spec.base import Name, Page
-from thalweg.shared.spec.dataset import Dataset, ReadOptions
-from thalweg.shared.store.db import datasets, schema
+from thalweg.shared.spec.dataset import Dataset, ReadOptions, Reread, Seconds
+from thalweg.shared.store.db import datasets, models, schema
+from thalweg.shared.store.store import Store
+from thalweg.shared.tables.origin import Origin
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
 
@@ -17,7 +20,10 @@ router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
 class NewDataset(ReadOptions):
     name: Name | None = None
     parts: bool = Field(False, description="Send no file now; PUT the parts, then complete the dataset.")
-    expires_in: float | None = Field(None, gt=0, le=1e10, description="Seconds until it is deleted.")
+    expires_in: Seconds | None = None
+    model: Name | None = Field(
+        None, description="The model that it is for. Its decimal comma holds where no cell says."
+    )
     loan: uploads.LocalLink = None
 
 
@@ -26,8 +32,10 @@ async def upload_dataset(request: Request, store: Stored, new: Annotated[NewData
     """Upload a table. A job may name the dataset at once, while it is still being read."""
     options = ReadOptions(**new.model_dump(include=set(ReadOptions.model_fields)))
 
+    origin = {"likely_decimal": await run_in_threadpool(_likely_decimal, store, new.model)} if new.model else None
+
     def create(upload: str | None, filename: str | None) -> Dataset:
-        return datasets.create(store, new.name or filename, options, new.expires_in, upload)
+        return datasets.create(store, new.name or filename, options, new.expires_in, upload, origin)
 
     if not new.parts:
         return await uploads.store_upload(request, store, new.loan, create)
@@ -35,6 +43,28 @@ async def upload_dataset(request: Request, store: Stored, new: Annotated[NewData
         if chunk:
             raise Invalid("unexpected_file", "With `parts`, send no file here. PUT each one as a part.")
     return await run_in_threadpool(create, None, None)
+
+
+def _likely_decimal(store: Store, model: str) -> str | None:
+    """A model's decimal point says nothing of a file with semicolons, which is saved so to allow a decimal comma."""
+    try:
+        readings = load_model(store, models.row(store, model)["id"]).encoding.readings
+    except NotFound:  # as for the first job of a name that warm-starts from itself
+        return None
+    return "," if any(reading.decimal == "," for reading in readings.values()) else None
+
+
+@router.post("/{id}/reread", status_code=201)
+def reread_dataset(store: Stored, id: str, asked: Reread) -> Dataset:
+    """Read the same upload with other options or column types, into a new dataset. It may have failed to be read."""
+    if not (dataset := Dataset.model_validate(row := datasets.row(store, id))).ended:
+        raise Conflict("dataset_not_ready", f"Dataset {id} is {dataset.status}. Wait until it has been read.")
+    before = Origin.of(row).replace(options=dataset.read_as) if dataset.error else Origin.of(row)
+    options = before.options.model_copy(
+        update=asked.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True)
+    )
+    types = {name: type for name, type in {**before.types, **asked.types}.items() if type}
+    return datasets.create_reread(store, id, asked, options, {"types": types, "likely_decimal": before.likely_decimal})
 
 
 @router.put("/{id}/parts/{path:path}", status_code=204, openapi_extra=uploads.BODY)

@@ -15,6 +15,7 @@ from thalweg.shared.spec.dataset import Dataset
 from thalweg.shared.spec.model import Model, PlainModel
 from thalweg.shared.store.db import datasets, models
 from thalweg.shared.tables import download
+from thalweg.shared.tables.origin import Origin
 from thalweg.shared.tables.table import Table
 
 router = APIRouter(prefix="/v1", tags=["files"])
@@ -89,7 +90,8 @@ async def import_model(request: Request, store: Stored, named: Annotated[Import,
 def download_dataset(store: Stored, id: str, wanted: Annotated[Download, Query()]) -> Response:
     """The table as it was read. In CSV, text that a spreadsheet would run as a formula gets an apostrophe."""
     dataset = Dataset.model_validate(row := datasets.ready_row(store, id))
-    chunks = download.download(Table.model_validate(row), dataset.columns, store.blobs, wanted.format)
+    as_typed = Origin.of(row).as_typed.get(wanted.format, [])
+    chunks = download.download(Table.model_validate(row), dataset.columns, store.blobs, wanted.format, as_typed)
     return StreamingResponse(
         chunks, media_type="text/csv" if wanted.format == "csv" else _BINARY, headers=_attachment(id, wanted.format)
     )

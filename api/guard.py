@@ -19,7 +19,7 @@ from thalweg.shared.store.db import tokens
 _PROBES = ("/healthz", "/readyz")
 _SIGN_IN_PAGE = re.compile(r"/|/static/.*")
 _UPLOADS = re.compile(r"/v1/datasets(/[^/]+/parts/.*)?", re.DOTALL)
-_CHANGES_NOTHING = re.compile(r"GET .*|HEAD .*|POST /v1/models/[^/]+/predict", re.DOTALL)
+_CHANGES_NOTHING = re.compile(r"GET .*|HEAD .*|POST /v1/models/[^/]+/predict(/arrow)?", re.DOTALL)
 
 
 class Guard:

@@ -1,13 +1,22 @@
-from fastapi import APIRouter, Request, Response
+import io
+from typing import Annotated, Any
+
+import pyarrow as pa
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from pydantic_core import to_json
 
 from thalweg.api.common import Stored, WaitingQuery, once_ended, recent_models
-from thalweg.api.submission import rows_of
+from thalweg.api.submission import Rows, rows_of
 from thalweg.shared.errors import Invalid
 from thalweg.shared.features.compatibility import check_table
-from thalweg.shared.models.inline import predict_inline
+from thalweg.shared.features.readers import foreseen, model_readers
+from thalweg.shared.learn.family import Family
+from thalweg.shared.models.inline import predict_batch, predict_inline
 from thalweg.shared.models.model import FittedModel
+from thalweg.shared.models.predicting import as_columns, unseen_warnings
 from thalweg.shared.models.storage import load_model
+from thalweg.shared.readers.arrow_stream import batch_from_stream
 from thalweg.shared.readers.inline import inline_batch
 from thalweg.shared.spec.dataset import Dataset
 from thalweg.shared.spec.model import BatchRequest, EvaluateRequest, Evaluation, Predictions, PredictRequest
@@ -17,6 +26,11 @@ from thalweg.shared.store.store import Store
 router = APIRouter(prefix="/v1", tags=["predictions"])
 _EVALUATE_SECONDS = 60
 _QUICK_BYTES, _QUICK_WEIGHTS = 4096, 10_000
+_ARROW = "application/vnd.apache.arrow.stream"
+_ARROW_CONTENT = {"content": {_ARROW: {"schema": {"type": "string", "format": "binary"}}}}
+_ARROW_BODY = {"requestBody": _ARROW_CONTENT}
+_ARROW_REPLY: dict[int | str, dict[str, Any]] = {200: _ARROW_CONTENT}
+_FIRST = "The number that errors give the first row, if these rows are a piece of a larger table."
 
 
 @router.post("/models/{id}/predict", response_model=Predictions)
@@ -39,13 +53,37 @@ def _load_and_predict(store: Store, id: str, rows: PredictRequest) -> tuple[Fitt
     return model, predict_inline(model, inline_batch(rows.data))
 
 
+@router.post("/models/{id}/predict/arrow", response_class=Response, openapi_extra=_ARROW_BODY, responses=_ARROW_REPLY)
+async def predict_arrow(
+    request: Request, store: Stored, id: str, first_row: Annotated[int, Query(ge=1, le=2**53, description=_FIRST)] = 1
+) -> Response:
+    """Take an Arrow stream, and reply with one. Its schema's metadata has the `warnings`, as JSON."""
+
+    def answer(body: bytes) -> bytes:
+        predicted = predict_batch(model := load_model(store, id), batch_from_stream(body), first_row)
+        notices = to_json(unseen_warnings(predicted.unseen))
+        batch, sink = pa.record_batch(as_columns(model, predicted), metadata={"warnings": notices}), io.BytesIO()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        return sink.getvalue()
+
+    return Response(await run_in_threadpool(answer, await request.body()), media_type=_ARROW)
+
+
+def _check(model: FittedModel, rows: Rows, family: Family | None, keep: list[str]) -> None:
+    if rows.profile:
+        (columns, count), encoding = rows.profile, model.encoding
+        readers = model_readers(encoding, columns, scoring=family is not None)
+        if expected := foreseen(columns, readers, encoding.response.columns):
+            check_table(encoding, expected, count, family, keep)
+
+
 @router.post("/models/{id}/predictions", status_code=202)
 def predict_dataset(store: Stored, id: str, batch: BatchRequest) -> Dataset:
     """A new dataset that the workers fill, in the input's row order."""
     id = models.row(store, id)["id"]
     with rows_of(store, batch.dataset, None) as rows:
-        if rows.profile:
-            check_table(load_model(store, id).encoding, *rows.profile, None, batch.keep)
+        _check(load_model(store, id), rows, None, batch.keep)
         return datasets.create_predictions(store, id, batch)
 
 
@@ -59,8 +97,7 @@ async def evaluate(request: Request, response: Response, store: Stored, id: str,
             what = model.architecture.description
             raise Invalid("no_metrics", f"This model is {what}. It predicts no target, so it cannot be evaluated.")
         with rows_of(store, asked.dataset, asked.data, expires_in=1) as rows:
-            if rows.profile:
-                check_table(model.encoding, *rows.profile, loss.family)
+            _check(model, rows, loss.family, [])
             return evaluations.submit(store, pinned, rows.add)
 
     started = await run_in_threadpool(submit)

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from thalweg.shared.errors import Busy, Conflict, Invalid, NotFound
 from thalweg.shared.features.compatibility import columns_of
+from thalweg.shared.features.readers import foreseen, parent_readers
 from thalweg.shared.features.roles import assign_roles
 from thalweg.shared.limits import enforce, enforce_depth
 from thalweg.shared.models.storage import load_model
@@ -22,7 +23,8 @@ from thalweg.shared.spec.status import DatasetStatus
 from thalweg.shared.spec.sweep import Sweep, SweepRequest, with_values
 from thalweg.shared.store.db import counts, datasets, jobs, models, sweeps
 from thalweg.shared.store.store import Store
-from thalweg.shared.tables.table import ingest
+from thalweg.shared.tables.ingesting import ingest
+from thalweg.shared.tables.table import write_arrow
 
 
 class Rows(NamedTuple):
@@ -41,14 +43,20 @@ def rows_of(
             raise Conflict("dataset_incomplete", f"Dataset {dataset.id} is still open for parts. Complete it first.")
         yield Rows(lambda _: dataset.id, columns_of(dataset) if dataset.ended else None)
         return
-    with store.filling("table") as folder:
-        table = ingest(lambda: [MadeSource(lambda: [inline_batch(data)])], store.blobs, folder)
-        yield Rows(
-            lambda connection: (
-                datasets.insert(connection, name, expires_in, status=DatasetStatus.READY, **table.fields()).id
-            ),
-            (table.columns, table.rows),
-        )
+    with contextlib.ExitStack() as filling:
+        batch, folder = inline_batch(data), filling.enter_context(store.filling("table"))
+        table, upload = ingest(lambda: [MadeSource(lambda: [batch])], store.blobs, folder), None
+        if not table.is_exact:
+            write_arrow(store.blobs, f"{(upload := filling.enter_context(store.filling('upload')))}/file", batch)
+            store.blobs.sync(upload)
+
+        def add(connection: sa.Connection) -> str:
+            id = datasets.insert(connection, name, expires_in, status=DatasetStatus.READY, **table.fields()).id
+            if upload:
+                datasets.add_upload(connection, id, upload)
+            return id
+
+        yield Rows(add, (table.columns, table.rows))
 
 
 def submit(store: Store, request: JobRequest, body: bytes, idempotency_key: str | None) -> Job:
@@ -107,5 +115,13 @@ def _check(store: Store, spec: JobSpec, rows: Rows) -> None:
     if spec.validation and spec.validation.dataset:
         with rows_of(store, spec.validation.dataset, None):
             pass
-    if rows.profile:
-        assign_roles(spec, *rows.profile, load_model(store, spec.warm_start.model) if spec.warm_start else None)
+    if not rows.profile:
+        return
+    columns, count = rows.profile
+    if not spec.warm_start:
+        assign_roles(spec, columns, count, None)
+        return
+    parent = load_model(store, spec.warm_start.model)
+    response = [spec.target, spec.weight, spec.offset, spec.exposure, *parent.encoding.response.columns]
+    if expected := foreseen(columns, parent_readers(parent.encoding, spec, columns), response):
+        assign_roles(spec, expected, count, parent)

@@ -24,7 +24,13 @@ class FeatureColumns:
         self.kinds = list(TERMS.values())
 
     def chosen(self) -> tuple[list[str], list[Notice]]:
-        """Return the names of the features, and a warning for each key that is left out."""
+        """Return the names of the features, and warnings about keys that are left out and about doubtful columns."""
+        names, warnings = self._without_keys()
+        as_they_are = [name for name in names if self._type_of(self.columns[name]) == self.columns[name].type]
+        doubts = [doubt for name in as_they_are if name not in self.spec.bins for doubt in self.columns[name].doubts]
+        return names, warnings + doubts
+
+    def _without_keys(self) -> tuple[list[str], list[Notice]]:
         spec = self.spec
         unwanted = {spec.target, spec.weight, spec.offset, spec.exposure, *spec.exclude}
         offered = dict.fromkeys(self.columns if spec.features is None else spec.features)
@@ -48,7 +54,10 @@ class FeatureColumns:
         name, before = column.name, self.inherited.get(column.name)
         forced = self.asked.get(name) or (before if before in ("category", "text") else None)
         is_code = column.type == "number" and column.whole and is_identifier(name) and not self._is_key(column)
-        forced = forced or ("category" if is_code and not before else None)
+        forced = forced or ("category" if is_code and not before and "type" not in column.stated else None)
+        if column.type == "nested":
+            message = f"Column {name!r} holds objects, or lists that are not numbers of one length."
+            raise Invalid("nested_column", f"{message} Spread it over several columns, or name it in `exclude`.")
         if forced and column.type == "sparse":
             raise Invalid("column_changed_type", f"Column {name!r} is sparse, and cannot be read as {forced}.")
         if forced is None and column.stray:
@@ -64,6 +73,8 @@ class FeatureColumns:
         return kind
 
     def _is_key(self, column: Column) -> bool:
+        if "type" in column.stated:
+            return False
         present = self.rows - column.missing
         nearly_unique = column.distinct is None or column.distinct > _NEARLY_UNIQUE * present
         if column.type == "category":

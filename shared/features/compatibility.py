@@ -36,7 +36,7 @@ def check_table(
         if (
             column.type != kind
             and column.missing < rows
-            and (kind not in ("category", "text") or column.type == "sparse")
+            and (kind not in ("category", "text") or column.type in ("sparse", "nested"))
         ):
             raise Invalid(
                 "column_changed_type", f"Column {name!r} is a {column.type} here, but the model needs a {kind}."

@@ -6,13 +6,15 @@ import numpy as np
 
 from thalweg.shared.features.bag import BagFeature
 from thalweg.shared.features.categorical import CategoricalFeature
-from thalweg.shared.features.expressions import ColumnNode, DateColumn, columns_read
+from thalweg.shared.features.expressions import ColumnNode, LabelColumn, LookUp, columns_read
 from thalweg.shared.features.numeric import NumericFeature
 from thalweg.shared.features.response import Response
 from thalweg.shared.features.term import AnyFeature, Feature, Term
 from thalweg.shared.learn.expressions import Add, Constant, Dot, Expression, Stack
 from thalweg.shared.records import Array, Record
 from thalweg.shared.spec.dataset import ColumnType, Reading
+from thalweg.shared.tables.reading import ColumnReader
+from thalweg.shared.tables.synonyms import Levels
 
 INTERCEPT = "(intercept)"
 
@@ -84,9 +86,19 @@ class Encoding(Record):
         return self.readings.get(column) or Reading.unknown(self.reads[column])
 
     @cached_property
-    def date_formats(self) -> dict[str, str]:
-        """How the training file wrote its dates, where not as ISO 8601."""
-        return {leaf.column: leaf.format for leaf in self._leaves if isinstance(leaf, DateColumn) and leaf.format}
+    def readers(self) -> dict[str, ColumnReader]:
+        """By column: what turns the cells of new rows into the values that the model expects."""
+        levels: dict[str, list[str | None]] = {}
+        for node in (node for number in self.numbers for node in number.term.value.walk()):  # as of an interaction
+            if isinstance(node, LookUp) and isinstance(node.key, LabelColumn):
+                known = levels.setdefault(node.key.column, [])
+                known += [level for level in node.vocabulary.items if level not in known]
+        levels |= {f.term.column: f.levels for f in self.categories if isinstance(f.term.value, LabelColumn)}
+        readings = {name: self.reading_of(name) for name in (*self.reads, *self.readings)}
+        return {
+            name: ColumnReader(name, reading, Levels(levels[name], reading) if name in levels else None)
+            for name, reading in readings.items()
+        }
 
     def first_layer(self, weights: Array) -> Expression:
         """Return the output of a first layer [input, output] that is in the data's units."""

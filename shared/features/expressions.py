@@ -57,11 +57,9 @@ class NumberColumn(ColumnNode, Expression):
         return cells.as_floats(scope.columns[self.column])
 
 
-@dataclass(frozen=True, eq=False)
 class DateColumn(ColumnNode, Expression):
     """Days since 1970."""
 
-    format: str | None = None  # of the training file, where its dates were not ISO 8601
     type = "datetime"
 
     def evaluate(self, scope: Scope) -> Array:
@@ -118,7 +116,7 @@ class DatePart(Labels):
     part: CalendarPart
 
     def labels(self, scope: Scope) -> tuple[pa.Array, Array]:
-        times = cells.as_times(scope.columns[self.date.column])
+        times = scope.columns[self.date.column].cast(cells.TIME)
         is_weekday = self.part == "weekday"
         return cells.as_labels(
             pc.day_of_week(times, count_from_zero=False) if is_weekday else getattr(pc, self.part)(times)

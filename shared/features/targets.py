@@ -12,6 +12,7 @@ from thalweg.shared.spec.base import Label, Notice
 from thalweg.shared.spec.dataset import Column
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.tables.cells import label_of, sorted_labels
+from thalweg.shared.tables.doubts import about_dates
 
 _LARGEST_VALUE = 1e100
 
@@ -146,10 +147,8 @@ def check_size(column: Column) -> None:
 
 def stray_cell(column: Column, fix: str) -> Invalid:
     assert column.stray is not None
-    if column.date_formats:
-        either = " or ".join(map(repr, column.date_formats))
-        message = f"Column {column.name!r} does not settle the order of day and month, as in {column.stray.value!r}."
-        return Invalid("ambiguous_date", f"{message} Upload it with `date_format` set to {either}.")
+    if unclear := about_dates(column):
+        return Invalid(unclear.code, unclear.message)
     expected = "a finite number" if column.type == "number" else "a plain number or a date such as 2024-01-31"
     return Invalid(
         "bad_cell", f"Column {column.name!r}, row {column.stray.row}: {column.stray.value!r} is not {expected}. {fix}"

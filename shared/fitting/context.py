@@ -12,6 +12,7 @@ from thalweg.shared.features.compatibility import columns_of
 from thalweg.shared.features.encoder import fit_encoding
 from thalweg.shared.features.encoding import Encoding
 from thalweg.shared.features.expressions import columns_read
+from thalweg.shared.features.readers import label_readers, parent_readers, readings_of
 from thalweg.shared.features.roles import Roles, assign_roles
 from thalweg.shared.features.statistics import Statistics
 from thalweg.shared.learn.architecture import Sizes
@@ -87,9 +88,13 @@ class FitContext:
 def prepare(runner: Runner, spec: JobSpec) -> FitContext:
     whole = ShardCache.of(runner, str(spec.dataset))
     parent = load_model(runner.store, spec.warm_start.model) if spec.warm_start else None
+    if parent:
+        whole = whole.read_by(parent_readers(parent.encoding, spec, columns_of(whole.dataset)[0]))
     roles = assign_roles(spec, *columns_of(whole.dataset), parent)
+    whole = whole.read_by(label_readers(roles.terms + roles.factors, whole.dataset.columns))
     cache = whole.side(roles.split(held_out=False))
     encoding, statistics = fit_encoding(roles, parent, cache.statistics)
+    encoding = encoding.replace(readings=readings_of(encoding, whole.dataset.columns))
     entries = sum(float(statistics.counts[bag.name].sums[:, 0].sum()) for bag in encoding.bags)
     reweighted = roles.spec.model.class_weight is not None
     layout = Layout.of(encoding, statistics.target.rows, entries, roles.spec, reweighted)

@@ -51,7 +51,7 @@ def _held_out(context: FitContext, family: Family, class_weights: Array | None) 
     if not (validation := context.roles.validation):
         return None
     if validation.dataset:
-        cache = ShardCache.of(context.cache.runner, validation.dataset)
+        cache = ShardCache.of(context.cache.runner, validation.dataset).read_for(context.encoding, scoring=True)
     else:
         cache = context.cache.side(context.roles.split(held_out=True))
     return HeldOut(cache, context.encoding, family, class_weights)

@@ -1,62 +1,86 @@
-"""Predicts a whole table, into a new one with its rows in the same order."""
+"""Predicts a whole table, into a new one with a row for each row of its file."""
 
 import dataclasses
+import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from thalweg.shared.errors import Invalid
 from thalweg.shared.models.model import FittedModel
-from thalweg.shared.models.predicting import Predicted, predict, unseen_warnings
+from thalweg.shared.models.predicting import as_columns, predict, unseen_warnings
 from thalweg.shared.pipeline import in_order
+from thalweg.shared.readers import arrays
 from thalweg.shared.readers.inline import column_names
 from thalweg.shared.readers.sources import MadeSource
-from thalweg.shared.store.store import Store
-from thalweg.shared.tables.cells import label_of
-from thalweg.shared.tables.table import Ingested, Table, ingest
+from thalweg.shared.records import Array
+from thalweg.shared.shards.cache import ShardCache
+from thalweg.shared.tables import cells
+from thalweg.shared.tables.ingesting import Ingested, ingest
+from thalweg.shared.tables.table import AS_TYPED, Table
+
+_TIME_WITHOUT_ZONE = r"^\d{4}-\d\d-\d\d([T ][\d:]+(\.\d{1,6}0*)?)?$"
 
 
 def predict_table(
-    model: FittedModel,
-    source: Table,
-    first_column: str,
-    keep: list[str],
-    store: Store,
-    folder: str,
-    check: Callable[[], None],
-) -> Ingested:
-    """`first_column` is read to count the rows, in case the model reads none. `keep` names columns to copy."""
-    unseen, threads = Counter[str](), store.settings.threads
+    model: FittedModel, source: ShardCache, keep: list[str], folder: str
+) -> tuple[Ingested, dict[str, list[str]]]:
+    """Return the predictions, and for each format the kept columns that a download must give as they were typed.
 
-    def of_part(part: int) -> tuple[pa.RecordBatch, Counter[str]]:
-        columns = source.read(store.blobs, part, [first_column, *keep, *model.encoding.reads])
-        try:
-            predicted = predict(model, columns, len(columns[first_column]))
-        except Invalid as error:
-            raise Invalid(error.code, f"In part {part + 1} of {source.parts} of the table: {error.message}") from None
-        made = _columns_of(model, predicted)
-        batch = pa.record_batch([*(columns[name] for name in keep), *made.values()], column_names([*keep, *made]))
-        return batch, predicted.unseen
+    `source` has been read as the model reads. `keep` names columns to copy.
+    """
+    store, table, rereader = source.runner.store, source.table, source.rereader
+    original, unseen, threads = Table.model_validate(source.row), Counter[str](), store.settings.threads
+    sizes, blanks = table.part_sizes(store.blobs), table.blank_rows(store.blobs)
+    starts, keep = [0, *itertools.accumulate(sizes)], list(dict.fromkeys(keep))
+    inexact = [column["name"] for column in source.row["columns"] if not column.get("exact", True)]
+    as_text, respelled = [name for name in keep if name in inexact], set[str]()
+
+    def of_part(numbered: tuple[int, pa.RecordBatch | None]) -> tuple[pa.RecordBatch, Counter[str]]:
+        part, text = numbered
+        read, kept = table.read(store.blobs, part, model.encoding.reads), original.read(store.blobs, part, keep)
+        typed = {} if text is None else {AS_TYPED + name: text[name] for name in as_text}
+        respelled.update(
+            [n for n in as_text if n not in respelled and not _says_the_same(kept[n], typed[AS_TYPED + n])]
+        )
+        # A blank row at the end of a part goes with the next one.
+        first, stop = np.searchsorted(blanks, [starts[part], starts[part + 1] + (part + 1 == table.parts)]).tolist()
+        if stop > first:
+            rows = _with_gaps(sizes[part], blanks[first:stop] - starts[part])
+            read, kept, typed = ({name: found[name].take(rows) for name in found} for found in (read, kept, typed))
+        predicted = predict(model, read, sizes[part] + stop - first, starts[part] + first + 1)
+        made = as_columns(model, predicted)
+        names = [*column_names([*kept, *made]), *typed]
+        return pa.record_batch([*kept.values(), *made.values(), *typed.values()], names), predicted.unseen
 
     def batches() -> Iterator[pa.RecordBatch]:
         unseen.clear()  # ingestion may read its source twice
-        for batch, counts in in_order(of_part, range(source.parts), threads):
+        texts = rereader.parts(as_text, lambda _, found, *__: arrays.as_text(found)) if as_text else [None] * len(sizes)
+        for batch, counts in in_order(of_part, enumerate(texts), threads):
             unseen.update(counts)
             yield batch
 
-    made = ingest(lambda: [MadeSource(batches)], store.blobs, folder, threads, check)
-    return dataclasses.replace(made, warnings=made.warnings + unseen_warnings(unseen))
+    made = ingest(lambda: [MadeSource(batches)], store.blobs, folder, threads, rereader.check)
+    return dataclasses.replace(made, warnings=unseen_warnings(unseen)), {"csv": as_text, "parquet": sorted(respelled)}
 
 
-def _columns_of(model: FittedModel, predicted: Predicted) -> dict[str, pa.Array]:
-    if model.map:
-        return {"x": pa.array(predicted.values[:, 0]), "y": pa.array(predicted.values[:, 1])}
-    values = pa.array(predicted.values)
-    if model.classes:
-        are_numbers = all(type(label) in (int, float) for label in model.classes)
-        labels = pa.array(model.classes if are_numbers else map(label_of, model.classes))
-        values = labels.take(values) if are_numbers else pa.DictionaryArray.from_arrays(values, labels)
-    return {"prediction": values} | {
-        f"probability={label}": pa.array(chance) for label, chance in (predicted.probabilities or {}).items()
-    }
+def _says_the_same(values: pa.Array, text: pa.Array) -> bool:
+    """Whether numbers or times tell all that their text does, so that a file with types can hold them as such."""
+    text = cells.without_missing_words(text)
+    if pa.types.is_timestamp(values.type):
+        return bool(pc.all(pc.match_substring_regex(text, _TIME_WITHOUT_ZONE), min_count=0).as_py())
+    if not arrays.is_number(values):
+        return bool(pa.types.is_null(values.type) and text.null_count == len(text))
+    # Programs differ in when they write a small number with an exponent.
+    written, shortest = (pc.replace_substring_regex(side, r"\.0$", "") for side in (text, values.cast(pa.string())))
+    has_exponent = pc.or_(*(pc.match_substring_regex(side, r"e-\d+$") for side in (written, shortest)))
+    is_same = pc.or_(pc.equal(written, shortest), has_exponent)
+    return bool(values.null_count == text.null_count and pc.all(is_same, min_count=0).as_py())
+
+
+def _with_gaps(rows: int, before: Array) -> pa.Array:
+    """Return the places of the rows, with a null inserted before each place in `before`."""
+    places = np.insert(np.arange(rows), before, -1)
+    return pa.array(places, mask=places < 0)

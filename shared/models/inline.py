@@ -1,4 +1,4 @@
-"""Predicts rows that come in a request, whose cells have yet to be given their types."""
+"""Predicts rows that come in a request."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -6,15 +6,25 @@ import pyarrow.compute as pc
 from thalweg.shared.errors import Invalid, listing
 from thalweg.shared.features.expressions import Columns
 from thalweg.shared.models.model import FittedModel
-from thalweg.shared.models.predicting import predict, unseen_warnings
+from thalweg.shared.models.predicting import Predicted, predict, unseen_warnings
 from thalweg.shared.readers import arrays
-from thalweg.shared.readers.libsvm import SPARSE, parse_pairs
-from thalweg.shared.spec.dataset import ColumnType
+from thalweg.shared.spec.dataset import Reading
 from thalweg.shared.spec.model import Predictions
-from thalweg.shared.tables import cells, dates
+from thalweg.shared.tables import dates
+from thalweg.shared.tables.numbers import MarkEvidence
+from thalweg.shared.tables.reading import ColumnReader
 
 
 def predict_inline(model: FittedModel, batch: pa.RecordBatch) -> Predictions:
+    values, chances, unseen = predict_batch(model, batch)
+    return Predictions.model_construct(
+        predictions=[model.classes[place] for place in values.tolist()] if model.classes else values.tolist(),
+        probabilities={label: chance.tolist() for label, chance in chances.items()} if chances else None,
+        warnings=unseen_warnings(unseen),
+    )
+
+
+def predict_batch(model: FittedModel, batch: pa.RecordBatch, first_row: int = 1) -> Predicted:
     columns, reads = dict(zip(batch.schema.names, batch.columns, strict=True)), model.encoding.reads
     for name, kind in reads.items():
         if not len(batch):
@@ -23,21 +33,33 @@ def predict_inline(model: FittedModel, batch: pa.RecordBatch) -> Predictions:
             columns[name] = _from_index_columns(columns, name)
     if absent := [name for name in reads if name not in columns]:
         raise Invalid("missing_column", f"The model needs columns that `data` lacks: {listing(absent)}.")
-    formats = model.encoding.date_formats
-    values, chances, unseen = predict(
-        model, {name: _typed(name, columns[name], kind, formats.get(name)) for name, kind in reads.items()}, len(batch)
-    )
-    return Predictions.model_construct(
-        predictions=[model.classes[place] for place in values.tolist()] if model.classes else values.tolist(),
-        probabilities={label: chance.tolist() for label, chance in chances.items()} if chances else None,
-        warnings=unseen_warnings(unseen),
-    )
+    readers = _readers([model.encoding.readers[name] for name in reads], columns)
+    values = {reader.name: reader.values(columns[reader.name], first_row) for reader in readers}
+    return predict(model, values, len(batch), first_row)
+
+
+def _readers(readers: list[ColumnReader], columns: Columns) -> list[ColumnReader]:
+    """Tell the readers what these rows show by themselves, as a dataset's profile would."""
+    evidence, adapted = MarkEvidence(), []
+    for reader in readers:
+        if reader.reading.type == "number" and not arrays.is_number(columns[reader.name]):
+            evidence.see(columns[reader.name])
+    for reader in readers:
+        reading = reader.reading
+        if reading.type == "number" and evidence.mark:
+            reader = reader.for_rows(Reading(type="number", decimal=evidence.mark), [])
+        elif reading.type == "datetime" and not reading.is_known:
+            text = arrays.text_of(columns[reader.name])
+            if text is not None and len(formats := dates.formats_that_fit(text)) == 1:
+                reader = reader.for_rows(Reading(type="datetime", date_format=formats[0]), [])
+        adapted.append(reader)
+    return adapted
 
 
 def _from_index_columns(columns: Columns, name: str) -> pa.Array:
     """Return a sparse column from rows such as {"3": 0.5, "17": 1}."""
     pairs = [
-        pc.binary_join_element_wise(index, column.cast(pa.string()), ":").fill_null("")
+        pc.binary_join_element_wise(index, arrays.as_text(column), ":").fill_null("")
         for index, column in columns.items()
         if index.isdigit()
     ]
@@ -46,30 +68,3 @@ def _from_index_columns(columns: Columns, name: str) -> pa.Array:
             "missing_column", f'The model needs columns named by index, or {name!r} as text such as "3:0.5 17:1".'
         )
     return pc.binary_join_element_wise(*pairs, " ")
-
-
-def _typed(name: str, column: pa.Array, kind: ColumnType, date_format: str | None) -> pa.Array:
-    if kind == "sparse":
-        return column if column.type == SPARSE else parse_pairs(column)
-    if (
-        kind in ("category", "text")
-        or column.null_count == len(column)
-        or (kind == "number" and not arrays.is_text(column))
-    ):
-        return column
-    parse = cells.parse_numbers if kind == "number" else cells.parse_times
-    text = column.cast(pa.string())
-    if (parsed := parse(text)) is not None:
-        return parsed
-    fitting = dates.formats_that_fit(text, None) if kind == "datetime" else []
-    for format in (
-        fitting if len(fitting) == 1 else [date_format] if date_format else []
-    ):  # where they do not settle it, use the training file's
-        if (parsed := dates.parse_dates(text, format)) is not None:
-            return parsed
-    low, high = 0, len(text)  # halve the rows until the first one that cannot be read is found
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if parse(text[:middle]) is None else (middle, high)
-    expected = "a number" if kind == "number" else "a date such as 2024-01-31"
-    raise Invalid("bad_cell", f"Column {name!r}, row {low + 1}: {text[low].as_py()[:80]!r} is not {expected}.")

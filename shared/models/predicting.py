@@ -4,6 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from thalweg.shared.errors import Invalid
 from thalweg.shared.features.expressions import Columns
@@ -21,7 +22,7 @@ class Predicted(NamedTuple):
     unseen: Counter[str]  # by feature: the rows with a level that training did not see
 
 
-def predict(model: FittedModel, columns: Columns, rows: int) -> Predicted:
+def predict(model: FittedModel, columns: Columns, rows: int, first_row: int = 1) -> Predicted:
     scope, link = Scope(columns), model.link
     with np.errstate(all="ignore"):
         margin = model.margin.evaluate(scope)
@@ -30,7 +31,7 @@ def predict(model: FittedModel, columns: Columns, rows: int) -> Predicted:
     # Under a log link, an exposure of 0 gives a margin of minus infinity, which rightly predicts 0.
     if not (finite := np.isfinite(output if link is LOG else margin)).all():
         offsets = ", or no usable offset or exposure" if model.encoding.response.has_offset else ""
-        row = finite.all(axis=1).argmin() + 1
+        row = finite.all(axis=1).argmin() + first_row
         raise Invalid("overflow", f"Row {row} holds a number that is infinite or too large{offsets}.")
     if not model.classes:
         return Predicted(output[:, 0] if output.shape[1] == 1 else output, None, scope.unseen)
@@ -39,6 +40,18 @@ def predict(model: FittedModel, columns: Columns, rows: int) -> Predicted:
         return Predicted(chosen, None, scope.unseen)
     labels = [str(label_of(label)) for label in model.classes]
     return Predicted(chosen, dict(zip(labels, apply_to(link.probabilities, margin).T, strict=True)), scope.unseen)
+
+
+def as_columns(model: FittedModel, predicted: Predicted) -> dict[str, pa.Array]:
+    if model.map:
+        return {"x": pa.array(predicted.values[:, 0]), "y": pa.array(predicted.values[:, 1])}
+    values = pa.array(predicted.values)
+    if model.classes and {type(label) for label in model.classes} in ({bool}, {int}, {float}, {int, float}):
+        values = pa.array(model.classes).take(values)
+    elif model.classes:
+        values = pa.DictionaryArray.from_arrays(values.cast(pa.int32()), pa.array(map(label_of, model.classes)))
+    chances = {f"probability={label}": pa.array(chance) for label, chance in (predicted.probabilities or {}).items()}
+    return {"prediction": values} | chances
 
 
 def unseen_warnings(unseen: Counter[str]) -> list[Notice]:

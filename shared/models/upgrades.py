@@ -3,6 +3,7 @@
 from typing import Any
 
 from thalweg.shared.models.model import FittedModel
+from thalweg.shared.spec.dataset import Reading
 
 
 def model_from(document: dict[str, Any]) -> FittedModel:
@@ -16,7 +17,10 @@ def _from_version_1(model: dict[str, Any]) -> dict[str, Any]:
         for feature in map(dict, model["encoding"]["features"])
     ]
     loss = None if model.get("map") else {"name": model["loss"], "shape": model.get("shape", 0.0)}
-    return model | {"encoding": model["encoding"] | {"features": features}, "loss": loss}
+    terms: list[Any] = [feature["term"] for feature in features]
+    terms += [factor["term"] for term in terms for factor in term.get("factors") or []]
+    readings = {t["column"]: Reading.unknown("datetime", t["date_format"]) for t in terms if t.get("date_format")}
+    return model | {"encoding": model["encoding"] | {"features": features, "readings": readings}, "loss": loss}
 
 
 def _term_from_version_1(term: dict[str, Any]) -> dict[str, Any]:

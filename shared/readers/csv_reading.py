@@ -7,6 +7,7 @@ A "ragged" row is one with more or fewer cells than the others.
 """
 
 import functools
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -24,6 +25,7 @@ from thalweg.shared.readers.inline import column_names
 from thalweg.shared.readers.lines import whole_lines
 from thalweg.shared.readers.spelling import MISSING_WORDS
 
+IS_BLANK = "\0blank"  # An extra column of a batch in which a row has no value. No real column's name holds a NUL.
 _FIX_QUOTES = "Close the quotation mark. If quotation marks are ordinary text in this file, set `quoting` to false."
 _NULL_VALUES = ["NaN", *MISSING_WORDS, *map(str.upper, MISSING_WORDS), *map(str.title, MISSING_WORDS)]
 # A block's size grows with the number of columns, up to a maximum. It is never below the `line_size` limit.
@@ -54,6 +56,8 @@ def csv_batches(file: CsvFile, raw_text: bool, threads: int) -> Iterator[pa.Reco
     size = max(limits().line_size, min(_BLOCK_BYTES_PER_COLUMN * len(file.names), _MAX_BLOCK_BYTES))
     with pa.input_stream(file.path, None) as stream:
         blocks = whole_lines(pa.transcoding_input_stream(stream, file.options.encoding, "utf-8"), size, b"\n\r")
+        if parser.counts_empty_lines:
+            blocks = _without_last_empty_lines(blocks)
         for guess in in_order(lambda item: parser.parse(item[1], is_first=not item[0]), enumerate(blocks), threads):
             parsed = parser.parse(unfinished_row + guess.block, is_first=False) if unfinished_row else guess
             batch, last = parser.checked(parsed, file_rows), parsed.invalid_rows[0]
@@ -64,9 +68,11 @@ def csv_batches(file: CsvFile, raw_text: bool, threads: int) -> Iterator[pa.Reco
             if (is_filled := _non_empty_mask(batch)) is not None and parser.numbers:
                 # In a float column, NA is null just as an empty cell is. Parse the block as text to tell them apart.
                 is_filled = _non_empty_mask(_Parser(file, raw_text=True).parse(parsed.block, parsed.is_first).batch)
-            batch = batch if is_filled is None else batch.filter(is_filled)
-            rows, file_rows = rows + len(batch), file_rows + last.number - 1
-            yield batch
+            rows, file_rows = (
+                rows + len(batch) - (is_filled.false_count if is_filled else 0),
+                file_rows + last.number - 1,
+            )
+            yield batch if is_filled is None else batch.append_column(IS_BLANK, pc.invert(is_filled))
     if unfinished_row:
         raise Invalid("unclosed_quote", f"A cell opens a quotation mark that is never closed. {_FIX_QUOTES}")
 
@@ -75,6 +81,8 @@ class _Parser:
     def __init__(self, file: CsvFile, raw_text: bool) -> None:
         self.file, self.names = file, column_names(file.names)
         self.numbers = [name for index, name in enumerate(self.names) if index in file.float_columns and not raw_text]
+        # A file of one column has no delimiters, so a missing value leaves only an empty line.
+        self.counts_empty_lines = len(self.names) == 1
         # This line is appended to every block. It has too many cells, so Arrow reports it as an invalid row. If the
         # block ends inside a quoted cell, its quotation mark closes that cell, and Arrow reports the unfinished row.
         self.sentinel = '\x03"' + str(file.options.delimiter) * len(self.names)
@@ -94,27 +102,29 @@ class _Parser:
         if not block.isascii():
             block.decode()  # Check the encoding here, because Arrow cannot report a row that is not UTF-8.
         # Later blocks get a leading empty line, so that Arrow does not strip a first character as a byte-order mark.
-        text = b"".join([b"" if is_first else b"\n", block, f"\n{self.sentinel}\n".encode()])
+        has_line_end = self.counts_empty_lines and block.endswith((b"\n", b"\r"))
+        text = b"".join([b"\n" * (not is_first), block, b"\n" * (not has_line_end), f"{self.sentinel}\n".encode()])
         try:
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(text),
                 pyarrow.csv.ReadOptions(
                     use_threads=False,  # Arrow numbers invalid rows only when it uses one thread.
                     block_size=len(text) + 1,
-                    skip_rows=self.file.skipped_lines * is_first,
+                    skip_rows=self.file.skipped_lines if is_first else int(self.counts_empty_lines),
                     column_names=self.names,
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=options.delimiter,
                     quote_char=options.quoting and b'"' in block and '"',
                     newlines_in_values=True,
+                    ignore_empty_lines=not self.counts_empty_lines,
                     invalid_row_handler=on_invalid_row,
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(self.names, pa.string()) | dict.fromkeys(self.numbers, pa.float64()),
                     check_utf8=False,
                     null_values=_NULL_VALUES,
-                    decimal_point=options.decimal,
+                    decimal_point=options.decimal or ".",
                 ),
             )
         except pa.ArrowInvalid:
@@ -136,8 +146,15 @@ class _Parser:
         return parsed.batch
 
 
+def _without_last_empty_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Editors leave empty lines at the end, and a program that ends lines twice leaves one after each row."""
+    for block, following in itertools.pairwise(itertools.chain(blocks, [b""])):
+        lines = block.replace(b"\r\r\n", b"\n")
+        yield lines if following else lines.rstrip(b"\r\n")
+
+
 def _non_empty_mask(batch: pa.RecordBatch) -> pa.Array | None:
-    """Return a mask of the rows that have a value, or None if all do. A line of only delimiters is not a row."""
+    """Return a mask of the rows that have a value, or None if all do."""
     if not all(column.null_count for column in batch.columns):
         return None
     is_filled = functools.reduce(pc.or_, (column.is_valid() for column in batch.columns))

@@ -4,9 +4,11 @@ import json
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from thalweg.shared.errors import Invalid, listing
 from thalweg.shared.limits import enforce, enforce_depth
+from thalweg.shared.readers.arrays import MIXED
 from thalweg.shared.spec.base import InlineData
 
 _NONE = frozenset([type(None)])
@@ -63,9 +65,15 @@ def _column(values: list[Any]) -> pa.Array:
             pass
     if kinds & {list, dict}:
         enforce_depth(values)
-    # A column of mixed types becomes text, so it is read as it would be from a CSV file. NaN becomes missing.
-    cells = [None if value != value else value for value in values]
-    return pa.array([cell if isinstance(cell, str | None) else json.dumps(cell) for cell in cells], pa.string())
+    return _mixed(values)
+
+
+def _mixed(values: list[Any]) -> pa.Array:
+    """Keep text and typed values apart, since only text is read by a decimal mark or a unit. NaN becomes missing."""
+    text = [value if isinstance(value, str) else None for value in values]
+    typed = [None if isinstance(value, str | None) or value != value else json.dumps(value) for value in values]
+    fields = [pa.array(text, pa.string()), pa.array(typed, pa.string())]
+    return pa.StructArray.from_arrays(fields, type=MIXED, mask=pc.coalesce(*fields).is_null())
 
 
 def column_names(written: list[str]) -> list[str]:

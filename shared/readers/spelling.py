@@ -1,6 +1,6 @@
 """How numbers, times and missing values are written in text."""
 
-MISSING_WORDS = frozenset({"", "na", "nan", "null", "n/a", "#n/a", "none", "?"})
+MISSING_WORDS = frozenset({"", "na", "nan", "null", "n/a", "#n/a", "none", "?", "."})
 _SPACES_AND_APOSTROPHES = " '\u2019\u00a0\u202f"
 UNITS = "[ \u00a0\u202f]?[$€£¥%][ \u00a0\u202f]?"
 ISO_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?$"

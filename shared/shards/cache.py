@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from thalweg.shared.features.collecting import CollectStatistics
+from thalweg.shared.features.compatibility import columns_of
 from thalweg.shared.features.encoding import Encoding
+from thalweg.shared.features.readers import model_readers
 from thalweg.shared.features.response import Response
 from thalweg.shared.features.statistics import Statistics
 from thalweg.shared.features.term import Term
@@ -18,9 +20,11 @@ from thalweg.shared.shards.layout import Layout, ShardSet, key_of
 from thalweg.shared.shards.rounds import StoredShards
 from thalweg.shared.shards.rows import Rows
 from thalweg.shared.shards.work import Runner
-from thalweg.shared.spec.dataset import Dataset
+from thalweg.shared.spec.dataset import Column, Dataset
 from thalweg.shared.store.blobs.base import read_packed
 from thalweg.shared.store.db import datasets, derived
+from thalweg.shared.tables.reading import ColumnReader
+from thalweg.shared.tables.rereading import Rereader
 from thalweg.shared.tables.splits import Split
 from thalweg.shared.tables.table import Table
 
@@ -30,20 +34,44 @@ class ShardCache:
     runner: Runner
     dataset: Dataset
     row: Any
+    table: Table
     split: Split | None = None
 
     @classmethod
     def of(cls, runner: Runner, id: str) -> "ShardCache":
         row = datasets.row(runner.store, id)
-        return cls(runner, Dataset.model_validate(row), row)
+        return cls(runner, Dataset.model_validate(row), row, Table.model_validate(row))
 
     def side(self, split: Split | None) -> "ShardCache":
         """Return the cache for one side of a split of the same dataset."""
         return dataclasses.replace(self, split=split)
 
     @property
-    def table(self) -> Table:
-        return Table.model_validate(self.row)
+    def rereader(self) -> Rereader:
+        return Rereader(self.runner.store, self.row, self.runner.check)
+
+    def read_for(self, encoding: Encoding, scoring: bool) -> "ShardCache":
+        """Return the dataset as a model reads it, to predict its rows or to be scored on them."""
+        return self.read_by(model_readers(encoding, columns_of(self.dataset)[0], scoring))
+
+    def read_by(self, readers: list[ColumnReader]) -> "ShardCache":
+        """Return the dataset with these readings. Columns that were stored with other values are read again."""
+        columns, table = {column.name: column for column in self.dataset.columns}, self.table
+        if pending := [reader for reader in readers if not reader.agrees_with(columns[reader.name])]:
+
+            def write(folder: str) -> tuple[object, int]:
+                profiles, size = self.rereader.write(pending, folder)
+                return [folder, profiles], size
+
+            shaping = [[r.name, r.reading, r.shown_mark, r.levels and list(r.levels.levels)] for r in pending]
+            folder, profiles = self.reused("columns", key_of("columns", table.folder, shaping), write)
+            columns |= {profile["name"]: Column.model_validate(profile) for profile in profiles}
+            table = table.replace(overlays=table.overlays | {reader.name: folder for reader in pending})
+        for reader in readers:
+            column = columns[reader.name]
+            columns[reader.name] = column.model_copy(update={"reading": reader.reading_after(column)})
+        dataset = self.dataset.model_copy(update={"columns": list(columns.values())})
+        return dataclasses.replace(self, dataset=dataset, table=table)
 
     def reused(self, kind: str, key: str, make: Callable[[str], tuple[object, int]]) -> Any:
         """Return the cached value of this key, or make it.

@@ -34,5 +34,8 @@ class Runner(Protocol):
     @property
     def claim(self) -> Claim: ...
 
+    def check(self) -> None:
+        """Call between small pieces of any other work. It raises if the task must stop."""
+
     def total(self, work: Work[Result], like: str | None = None) -> Result:
         """Return the merged result of all units. Rounds with the same `like` take about equally long."""

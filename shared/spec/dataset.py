@@ -1,14 +1,20 @@
 """A table, and how its file was read."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, FiniteFloat, field_validator, model_validator
 
 from thalweg.shared.spec.base import UNDER_WAY, Name, Notice, Reply, Request
 from thalweg.shared.spec.status import DatasetStatus
 
-ColumnType = Literal["number", "category", "datetime", "text", "sparse"]
+ColumnType = Literal["number", "category", "datetime", "text", "sparse", "nested"]
+DecimalMark = Literal[".", ","]
+DateFormat = Annotated[str, Field(pattern=r"^[ -~]{2,40}$")]
+Year = Annotated[int, Field(ge=1100, le=9999)]
+Seconds = Annotated[float, Field(gt=0, le=1e10, description="Seconds until it is deleted.")]
+_LAYOUT = ("format", "delimiter", "header", "quoting", "sheet", "encoding")  # the options that find the cells
+MissingNumbers = Annotated[list[FiniteFloat], Field(max_length=20)]
 
 
 class ReadOptions(Request):
@@ -16,10 +22,12 @@ class ReadOptions(Request):
 
     format: Literal["csv", "parquet", "arrow", "json", "jsonl", "xlsx", "libsvm"] | None = None
     delimiter: str | None = Field(None, pattern=r"^[\t -!#-~]$")
-    decimal: Literal[".", ","] | None = None
+    decimal: DecimalMark | None = None
     header: bool | None = None
     quoting: bool | None = Field(None, description="False where a quotation mark is only text.")
-    date_format: str | None = Field(None, pattern=r"^[ -~]{2,40}$", description="As for strptime, such as `%d/%m/%Y`.")
+    date_format: DateFormat | None = Field(None, description="As for strptime, such as `%d/%m/%Y`.")
+    last_year: Year | None = Field(None, description="The latest year that two digits can mean.")
+    missing: MissingNumbers | None = Field(None, description="Numbers that stand for a missing value, such as -999.")
     sheet: Name | None = None
     encoding: str | None = Field(None, pattern=r"^[\w -]{1,40}$")
 
@@ -37,6 +45,18 @@ class ReadOptions(Request):
         return self.format in ("csv", "xlsx")
 
 
+class Reread(ReadOptions):
+    """An option that is left out stays as the user last gave it. With null, it is detected again."""
+
+    types: dict[Name, Literal["number", "category", "datetime", "text"] | None] = Field({}, description="By column.")
+    name: Name | None = None
+    expires_in: Seconds | None = None
+
+    @property
+    def changes_layout(self) -> bool:
+        return any(getattr(self, name) is not None for name in _LAYOUT)
+
+
 class Cell(Reply):
     row: int = Field(description="Counted from 1, without the header.")
     value: str
@@ -46,10 +66,12 @@ class Reading(Reply):
     """How a column's cells become values. A model keeps each of its columns' readings, and applies them to new rows."""
 
     type: ColumnType
-    decimal: Literal[".", ","] | None = Field(None, description="Null where the numbers were not text.")
+    from_text: bool = Field(False, description="False where the cells were typed, as numbers in Parquet or JSON are.")
+    decimal: DecimalMark | None = Field(None, description="Null where no cell showed it, which counts as a point.")
     unit: Literal["", "%", "$", "€", "£", "¥"] = Field("", description="The sign beside each number.")
-    date_format: str | None = Field(None, description="How dates are written, besides as ISO 8601.")
-    last_year: int | None = Field(None, description="The latest year that two digits can mean.")
+    missing: MissingNumbers = Field([], description="Numbers that stand for a missing value.")
+    date_format: DateFormat | None = Field(None, description="How dates are written, besides as ISO 8601.")
+    last_year: Year | None = Field(None, description="The latest year that two digits can mean.")
     zone: str | None = Field(
         None, description="A time that has a zone is converted to this one. With null, it counts as it is written."
     )
@@ -60,8 +82,13 @@ class Reading(Reply):
 
     @classmethod
     def unknown(cls, type: ColumnType, date_format: str | None = None) -> "Reading":
-        """Return the reading of a column for which none was recorded. Release 0.1.0 converted times to UTC."""
-        return cls(type=type, date_format=date_format, zone="UTC" if type == "datetime" else None, is_known=False)
+        """Return the reading of a column for which none was recorded.
+
+        Release 0.1.0 converted times to UTC, and took two-digit years as strptime does.
+        """
+        if type != "datetime":
+            return cls(type=type, is_known=False)
+        return cls(type=type, date_format=date_format, last_year=2068, zone="UTC", is_known=False)
 
 
 class Column(Reply):
@@ -77,6 +104,26 @@ class Column(Reply):
     date_format: str | None = Field(None, description="How its dates were written, unless as ISO 8601.")
     date_formats: list[str] = Field([], description="The date formats that fit, if more than one does.")
     stray: Cell | None = Field(description="The first cell that keeps it from being used as numbers.")
+    reading: Reading
+    stated: list[str] = Field([], description="The fields of its reading that the user gave.")
+    exact: bool = Field(True, description="False where only the upload still has its cells as they were typed.")
+    doubts: list[Notice] = Field([], description="Signs that it is not what it seems. A job that uses it warns.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_reading(cls, fields: Any) -> Any:
+        """Release 0.1.0 stored no reading."""
+        if isinstance(fields, dict) and "reading" not in fields:
+            return fields | {"reading": Reading.unknown(fields["type"], fields.get("date_format"))}
+        return fields
+
+    @property
+    def present(self) -> bool:
+        """Whether any cell has a value."""
+        return self.distinct != 0 or self.stray is not None
+
+    def spans(self, value: float) -> bool:
+        return self.min is not None and self.max is not None and self.min <= value <= self.max
 
 
 class Dataset(Reply):

@@ -1,23 +1,28 @@
-"""What a cell means: a number, a time, a label or nothing. Training and prediction both read through here."""
+"""What all kinds of cell share: missing words, and their form as floats or as labels."""
 
+import datetime
+import decimal
 import re
+import unicodedata
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from thalweg.shared.readers.arrays import is_number
-from thalweg.shared.readers.spelling import MISSING_WORDS, UNITS, group_marks, number_pattern
+from thalweg.shared.readers.spelling import MISSING_WORDS
 from thalweg.shared.records import Array
 
+Parsed = TypeVar("Parsed")
+TIME = pa.timestamp("us")
 _MISSING = pa.array(sorted(MISSING_WORDS))
 _NO_LABEL = pa.nulls(1, pa.string())
 _MICROSECONDS_PER_DAY = 86_400e6
 _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
-_ODD_TEXT = r"^$|^[^!-~]|[^!-~]$|\.0+$|^(?i:true|false)$"
+_ODD_TEXT = r"^$|^[^!-~]|[^!-~]$|[^\x00-\x7f]|\.0+$|^(?i:true|false)$"
 _PROBE = 64  # a cast that fails is slow, so it is tried on this many cells first
-NO_UNIT = "[^$€£¥%]"
 
 
 def without_missing_words(text: pa.Array) -> pa.Array:
@@ -25,54 +30,15 @@ def without_missing_words(text: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(pc.ascii_lower(text), _MISSING), pa.scalar(None, text.type), text)
 
 
-def parse_numbers(text: pa.Array, decimal: str = ".") -> pa.Array | None:
-    """Return the text as numbers, or None if a cell is neither a number nor missing."""
-
-    def plain(cells: pa.Array) -> pa.Array:
-        return cells.cast(pa.float64())
-
-    def spelled(cells: pa.Array) -> pa.Array:
-        cells = pc.replace_substring(without_missing_words(cells), "\u2212", "-")
-        matches = pc.match_substring_regex(cells, rf"{number_pattern(decimal)}|^[+-]?(?i:inf(inity)?)$")
-        if pc.all(matches, min_count=0).as_py() is False:
-            raise pa.ArrowInvalid
-        ungrouped = pc.replace_substring_regex(cells, f"[{group_marks(decimal)}]", "")
-        return plain(pc.replace_substring(ungrouped, ",", "."))
-
-    def with_unit(cells: pa.Array) -> pa.Array:
-        """Money or percentages, all in the same unit. An accountant's (12) is -12."""
-        cells = pc.replace_substring_regex(without_missing_words(cells), r"^\((.*)\)$", r"-\1")
-        units = set(pc.unique(pc.replace_substring_regex(cells.drop_null(), NO_UNIT, "")).to_pylist())
-        if len(units) > 1 or any(len(unit) > 1 for unit in units):
-            raise pa.ArrowInvalid
-        numbers = spelled(pc.replace_substring_regex(cells, UNITS, ""))
-        return pc.divide(numbers, 100.0) if units == {"%"} else numbers
-
-    simple = [plain, lambda cells: plain(without_missing_words(cells))] if decimal == "." else []
-    return _first_that_works(text, [*simple, spelled, with_unit])
-
-
-def parse_times(text: pa.Array) -> pa.Array | None:
-    """Return ISO 8601 text as times (in UTC where it names a zone), or None if a cell is something else."""
-
-    def in_zone(zone: str | None) -> Callable[[pa.Array], pa.Array]:
-        return lambda cells: as_times(without_missing_words(cells).cast(pa.timestamp("us", zone)))
-
-    return _first_that_works(text, [in_zone(None), in_zone("UTC")])
-
-
-def _first_that_works(text: pa.Array, readings: list[Callable[[pa.Array], pa.Array]]) -> pa.Array | None:
-    for reading in readings:
+def first_that_works(text: pa.Array, parsers: list[Callable[[pa.Array], Parsed]]) -> Parsed | None:
+    """Return the result of the first parser that does not raise ArrowInvalid."""
+    for parse in parsers:
         try:
-            reading(text[:_PROBE])
-            return reading(text)
+            probed = parse(text[:_PROBE])
+            return probed if len(text) <= _PROBE else parse(text)
         except pa.ArrowInvalid:
             continue
     return None
-
-
-def as_times(cells: pa.Array) -> pa.Array:
-    return cells.cast(pa.timestamp("us"), safe=False)
 
 
 def as_floats(cells: pa.Array) -> Array:
@@ -84,26 +50,30 @@ def as_floats(cells: pa.Array) -> Array:
 
 
 def label_of(value: object) -> str | None:
-    """Return the standard spelling of a level: `1` for 1.0, `true` for True, and no spaces around it."""
+    """Return the standard spelling of a level: `1` for 1.0, `true` for True, composed accents, no outer spaces."""
     if value is None or value != value:
         return None
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
         return str(int(value))
-    text = str(value).strip()
+    if type(value) is datetime.date:
+        value = datetime.datetime.combine(value, datetime.time())
+    elif isinstance(value, decimal.Decimal) and value != value.to_integral_value():
+        value = float(value)
+    text = unicodedata.normalize("NFC", str(value).strip())
     if text.lower() in ("true", "false"):
         return text.lower()
     whole = _WHOLE_WITH_ZEROS.fullmatch(text) if text.endswith("0") else None
     return whole[1] if whole else text or None
 
 
-def as_labels(cells: pa.Array) -> tuple[pa.Array, Array]:
+def as_labels(cells: pa.Array, search: bool = False) -> tuple[pa.Array, Array]:
     """Return labels, of which the last is null for missing, and each cell's place among them.
 
-    Labels may repeat, and some may have no cell.
+    Labels may repeat, and some may have no cell. With `search`, there is one for each entry of the cells' dictionary.
     """
     if pa.types.is_null(cells.type):
         return _NO_LABEL, np.zeros(len(cells), np.int32)
-    if len(cells) <= 8:  # too few to be worth a search for repeats
+    if len(cells) <= 8 and not search:  # too few to be worth a search for repeats
         return _spelled(cells), np.arange(len(cells), dtype=np.int32)
     if cells.type == pa.int8() and not cells.null_count and len(cells) > 4096:  # no need to hash these
         values = cells.to_numpy()
@@ -124,6 +94,10 @@ def as_labels(cells: pa.Array) -> tuple[pa.Array, Array]:
 
 
 def _spelled(values: pa.Array) -> pa.Array:
+    if pa.types.is_timestamp(values.type):
+        values = values.cast(pa.timestamp("us", values.type.tz), safe=False)  # Python's times cannot hold nanoseconds.
+    elif pa.types.is_duration(values.type):
+        values = pc.divide(values.cast(pa.duration("us"), safe=False).cast(pa.int64()), 1e6)
     return pa.array([*map(label_of, values.to_pylist()), None], pa.string())
 
 

@@ -15,7 +15,7 @@ from thalweg.shared.spec.dataset import Column
 from thalweg.shared.store.blobs.base import Blobs
 from thalweg.shared.tables.cells import as_floats
 from thalweg.shared.tables.sparse import as_pairs
-from thalweg.shared.tables.table import Table
+from thalweg.shared.tables.table import AS_TYPED, Table
 
 _THREADS = 4
 
@@ -40,7 +40,10 @@ def _as_output_type(column: Column, cells: pa.Array, for_csv: bool) -> pa.Array:
     if column.type == "sparse":
         return as_pairs(cells.cast(SPARSE)) if for_csv else cells.cast(SPARSE)
     if column.type == "number":
-        return cells.cast(pa.int64()) if column.whole else pa.array(as_floats(cells), from_pandas=True)
+        is_large = (column.max or 0) >= 2**63
+        if column.whole and not (is_large and (column.min or 0) < 0):
+            return cells.cast(pa.uint64() if is_large else pa.int64())
+        return pa.array(as_floats(cells), from_pandas=True)
     if column.type == "datetime":
         return cells.cast(pa.date32() if column.whole else pa.timestamp("us"))
     if for_csv and pa.types.is_dictionary(cells.type):
@@ -48,12 +51,20 @@ def _as_output_type(column: Column, cells: pa.Array, for_csv: bool) -> pa.Array:
     return cells.cast(pa.string())
 
 
-def download(table: Table, profile: list[Column], blobs: Blobs, format: str) -> Iterator[bytes]:
-    """Yield the bytes of the table as a CSV or Parquet file, one part at a time."""
+def download(table: Table, profile: list[Column], blobs: Blobs, format: str, as_typed: list[str]) -> Iterator[bytes]:
+    """Yield the bytes of the table as a CSV or Parquet file, one part at a time.
+
+    For the columns in `as_typed`, the table also has the cells as they were typed, and those are given.
+    """
 
     def read(part: int) -> dict[str, pa.Array]:
-        found = table.read(blobs, part, [column.name for column in profile])
-        return {column.name: _as_output_type(column, found[column.name], format == "csv") for column in profile}
+        found = table.read(blobs, part, [*(column.name for column in profile), *(AS_TYPED + name for name in as_typed)])
+        return {column.name: cells_of(column, found) for column in profile}
+
+    def cells_of(column: Column, found: dict[str, pa.Array]) -> pa.Array:
+        if (text := found.get(AS_TYPED + column.name)) is None:
+            return _as_output_type(column, found[column.name], format == "csv")
+        return inert(text) if format == "csv" else text
 
     parts = iter(range(table.parts))
     if format == "csv":

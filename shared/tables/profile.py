@@ -1,5 +1,6 @@
 """Column profiles: what a job needs to know about each column before it runs, computed from all of the cells."""
 
+import itertools
 import math
 import re
 from collections.abc import Collection
@@ -13,11 +14,12 @@ import pyarrow.compute as pc
 from thalweg.shared.limits import limits
 from thalweg.shared.readers import arrays, spelling
 from thalweg.shared.readers.libsvm import SPARSE
-from thalweg.shared.spec.dataset import Cell, Column, ColumnType, ReadOptions
-from thalweg.shared.tables import cells, dates
-from thalweg.shared.tables.stored_types import ZERO_PADDED
+from thalweg.shared.spec.dataset import Cell, Column, ColumnType, DecimalMark, Reading, ReadOptions
+from thalweg.shared.tables import cells, dates, doubts
+from thalweg.shared.tables.stored_types import MAX_SPELLINGS, ZERO_PADDED, Stored
 
 _MAX_LISTED_VALUES = 50  # A profile lists a column's distinct values if there are no more than this.
+_STATED = ("decimal", "date_format", "last_year", "missing")  # the options that hold over a model's reading
 _TOTAL_TOLERANCE = 1e-3  # the relative difference allowed between a total and the sum of the rows above it
 _MAX_SUMMED_VALUE = 1e200  # Larger values are not summed, so that the sum cannot overflow.
 
@@ -82,23 +84,36 @@ class ColumnStats:
     words: set[str] = field(default_factory=set)  # a few of the other text values
     zero_padded: bool = False  # whether any cell is a whole number with a leading zero
     date_formats: list[str] | None = None  # the date formats that fit all of its text
+    unclear_century: set[str] = field(default_factory=set)  # the formats in which a two-digit year is in doubt
+    usual_range: tuple[float, float] = (math.inf, -math.inf)  # of the numbers that are not such as -999
+    # How its cells were read. A set has more than one member if the parts differ.
+    from_text: set[bool] = field(default_factory=set)
+    zones: set[str | None] = field(default_factory=set)
+    decimal: DecimalMark | None = None
+    date_format: str | None = None
+    spellings: dict[str, str] = field(default_factory=dict)
+    exact: bool = True
 
     @classmethod
-    def of(cls, name: str, column: pa.Array, given: pa.Array, options: ReadOptions) -> "ColumnStats":
-        """Return the statistics of one part. `column` has the stored type, and `given` is the same cells as read."""
-        stats = cls(name, rows=len(column))
+    def of(cls, name: str, found: Stored, options: ReadOptions) -> "ColumnStats":
+        """Return the statistics of one part."""
+        column = found.values
+        stats = cls(name, rows=len(column), exact=found.exact, spellings=found.spellings or {})
         if options.may_end_in_a_total and not pa.types.is_timestamp(column.type):
             stats.last = column[-1].as_py()
-        if pa.types.is_dictionary(column.type):
-            stats._count_labels(column, options.decimal or ".")
-            stats.date_formats = dates.formats_that_fit(column.dictionary, options.date_format)
+        if found.is_nested:
+            stats.types, stats.present, stats.distinct, stats.whole = {"nested"}, len(column.drop_null()), "many", False
+        elif pa.types.is_dictionary(column.type):
+            stats._count_labels(column, options)
         elif column.type == SPARSE:
             stats.types, stats.present, stats.distinct, stats.whole = {"sparse"}, len(column), "many", False
         elif not pa.types.is_null(column.type):
             stats._count_numbers(column, options.may_end_in_a_total)
-            was_text = arrays.is_text(given) or pa.types.is_string_view(given.type)
-            if stats.present:  # All numbers in a part have the same unit, so one cell is enough to find it.
-                stats.units = {re.sub(cells.NO_UNIT, "", given[stats.low_row - 1].as_py()) if was_text else ""}
+            stats.units = {found.unit} if stats.present else set()
+        if stats.types or found.from_text:
+            stats.from_text = {found.from_text}
+        stats.zones = {found.zone} if "datetime" in stats.types else set()
+        stats.decimal, stats.date_format = options.decimal if found.from_text else None, found.date_format
         return stats
 
     def _count_numbers(self, column: pa.Array, with_total: bool) -> None:
@@ -114,6 +129,11 @@ class ColumnStats:
             values = values[finite]
             low, high = float(values.min(initial=math.inf)), float(values.max(initial=-math.inf))
         self.present, self.low, self.low_row, self.high = len(values), low, lowest + 1, high
+        self.usual_range = low, high
+        if low in doubts.SENTINELS or high in doubts.SENTINELS:
+            usual = values[(values != (low if low in doubts.SENTINELS else np.nan))].astype(np.float64)
+            usual = usual[usual != high] if high in doubts.SENTINELS else usual
+            self.usual_range = float(usual.min(initial=math.inf)), float(usual.max(initial=-math.inf))
         self.whole = pa.types.is_integer(column.type) if is_number else not (values % 1).any()  # Times are in days.
         if with_total and max(-low, high) < _MAX_SUMMED_VALUE:
             self.total = float(values.sum(dtype=np.float64))
@@ -124,7 +144,7 @@ class ColumnStats:
         else:
             self.distinct = "many"
 
-    def _count_labels(self, column: pa.Array, decimal: str) -> None:
+    def _count_labels(self, column: pa.Array, options: ReadOptions) -> None:
         self.types, self.whole = {"category"}, False
         labels, indices = column.dictionary, column.indices.drop_null().to_numpy()
         counts = np.bincount(indices, minlength=len(labels))
@@ -134,9 +154,13 @@ class ColumnStats:
         def matching(pattern: str) -> np.ndarray:
             return np.asarray(pc.match_substring_regex(labels, pattern).to_numpy(zero_copy_only=False))
 
-        readable = matching(f"{spelling.number_pattern(decimal)}|{spelling.ISO_TIME}")
+        readable = matching(f"{spelling.number_pattern(options.decimal or '.')}|{spelling.ISO_TIME}")
         missing = cells.without_missing_words(labels).is_null().to_numpy(zero_copy_only=False)
         numeric = readable | matching(_NUMBER_LIKE)
+        self.date_formats = dates.formats_that_fit(labels, options.date_format)
+        self.unclear_century = {f for f in self.date_formats if dates.parse_dates(labels, f, options.last_year) is None}
+        if options.date_format and 2 * counts[is_date := dates.fit(labels, options.date_format)].sum() > self.present:
+            readable, numeric = is_date & (not self.unclear_century), numeric | is_date
         self.numeric_cells, self.missing_words = int(counts[numeric].sum()), int(counts[missing].sum())
         self.words = set(labels.filter(~numeric & ~missing)[: _FEW_WORDS + 1].to_pylist())
         self.spaces = int(counts @ pc.count_substring(labels, " ").fill_null(0).to_numpy())
@@ -174,6 +198,17 @@ class ColumnStats:
         self.missing_words += later.missing_words
         self.words = set(sorted(self.words | later.words)[: _FEW_WORDS + 1])
         self.zero_padded |= later.zero_padded
+        self.unclear_century |= later.unclear_century
+        self.usual_range = (
+            min(self.usual_range[0], later.usual_range[0]),
+            max(self.usual_range[1], later.usual_range[1]),
+        )
+        self.from_text |= later.from_text
+        self.zones |= later.zones
+        self.decimal = "," if later.decimal == "," else self.decimal or later.decimal
+        self.date_format = self.date_format or later.date_format
+        self.spellings = dict(itertools.islice((self.spellings | later.spellings).items(), MAX_SPELLINGS))
+        self.exact &= later.exact
         if later.date_formats is not None:
             self.date_formats = [
                 format for format in later.date_formats if self.date_formats is None or format in self.date_formats
@@ -184,22 +219,22 @@ class ColumnStats:
         """The date formats that fit every cell, if the column is text and is not entirely missing."""
         return (self.date_formats or []) if self.types == {"category"} and self.present > self.missing_words else []
 
-    def column(self, rows: int, date_format: str | None) -> Column:
-        """Return the column's final profile, for a table with this many rows."""
-        kind: ColumnType = next(iter(self.types), "number")
+    @property
+    def settled_format(self) -> str | None:
+        """The one date format that fits, if it leaves no doubt about the century either."""
+        formats = self.possible_formats
+        return formats[0] if len(formats) == 1 and formats[0] not in self.unclear_century else None
+
+    def column(self, rows: int, given: ReadOptions, mark: DecimalMark | None, asked: ColumnType | None) -> Column:
+        """Return the column's final profile. `given` and `asked` are its user's options and type."""
+        kind = self._type(asked)
         distinct = None if isinstance(self.distinct, str) else self.distinct or pa.nulls(0)
         few = distinct is not None and len(distinct) <= _MAX_LISTED_VALUES
-        numeric_share = self.numeric_cells / max(self.present - self.missing_words, 1)
-        min_share = _NUMERIC_SHARE_WITH_FEW_WORDS if len(self.words) <= _FEW_WORDS else _NUMERIC_SHARE_WITH_MANY_WORDS
-        mostly_numbers = not self.zero_padded and numeric_share > min_share
-        is_free_text = (
-            kind == "category"
-            and self.spaces >= _MIN_SPACES_PER_TEXT_CELL * self.present
-            and (distinct is None or len(distinct) > max(self.present / 2, _FEW_TEXT_VALUES))
-        )
-        return Column(
+        formats = [] if asked == kind else self.possible_formats
+        hides_stray = kind in ("category", "text") and (asked == kind or not (asked or formats or self._is_numeric))
+        column = Column(
             name=self.name,
-            type="text" if is_free_text else kind,
+            type=kind,
             missing=rows - self.present,
             distinct=None if distinct is None else len(distinct),
             values=cells.sorted_labels({str(cells.label_of(value)) for value in distinct.to_pylist()})
@@ -209,7 +244,46 @@ class ColumnStats:
             min=self.low if self.low <= self.high else None,
             min_row=self.low_row or None,
             max=self.high if self.low <= self.high else None,
-            date_format=date_format,
-            date_formats=self.possible_formats,
-            stray=self.stray if kind != "category" or mostly_numbers else None,
+            date_format=self.date_format,
+            date_formats=formats,
+            stray=None if hides_stray else self.stray,
+            reading=self._reading(kind, given, mark),
+            stated=[name for name in _STATED if getattr(given, name)] + ["type"] * bool(asked),
+            exact=self.exact and len(self.from_text) < 2,
+        )
+        if kind == "number":
+            column.doubts = doubts.about_numbers(column, rows, self.usual_range)
+        elif kind == "category" and distinct is not None and len(distinct):
+            column.doubts = doubts.about_labels(self.name, distinct)
+        return column
+
+    def _type(self, asked: ColumnType | None) -> ColumnType:
+        kind: ColumnType = next(iter(self.types), "number")
+        if kind != "category":
+            return kind
+        if asked in ("category", "text"):
+            return asked
+        is_varied = isinstance(self.distinct, str) or len(self.distinct or ()) > max(self.present / 2, _FEW_TEXT_VALUES)
+        is_wordy = self.spaces >= _MIN_SPACES_PER_TEXT_CELL * self.present
+        return "text" if is_wordy and is_varied and not self.possible_formats else kind
+
+    @property
+    def _is_numeric(self) -> bool:
+        """Whether text that could not be read as numbers or dates mostly looks like them."""
+        share = self.numeric_cells / max(self.present - self.missing_words, 1)
+        min_share = _NUMERIC_SHARE_WITH_FEW_WORDS if len(self.words) <= _FEW_WORDS else _NUMERIC_SHARE_WITH_MANY_WORDS
+        return not self.zero_padded and share > min_share
+
+    def _reading(self, kind: ColumnType, given: ReadOptions, mark: DecimalMark | None) -> Reading:
+        from_text = True in self.from_text
+        return Reading(
+            type=kind,
+            from_text=from_text,
+            decimal=(self.decimal or mark) if from_text else None,
+            unit=min(self.units, default=""),
+            missing=given.missing or [],
+            date_format=self.date_format or (given.date_format if kind == "category" else None),
+            last_year=given.last_year,
+            zone=next(iter(self.zones)) if len(self.zones) == 1 else None,
+            spellings=self.spellings if kind == "category" else {},
         )

@@ -186,3 +186,16 @@ def test_an_empty_service_behind_a_token_runs_the_demo_and_outlasts_a_restart(pa
         page.goto(f"{service.url}/#/jobs/job_none")
         expect(page.get_by_role("alert")).to_contain_text("There is no job 'job_none'")
     complaints[:] = [text for text in complaints if not text.startswith("Failed to load resource")]
+
+
+def test_an_unclear_file_is_read_again_with_an_option(page, service):
+    page.goto(f"{service.url}/#/new")
+    content = b"weight;day\n1,500;01/02/2024\n2,250;01/03/2024\n"
+    page.locator("input[type=file]").set_input_files({"name": "unclear.csv", "mimeType": "text/csv", "buffer": content})
+    expect(page.get_by_role("alert")).to_contain_text("thousands separator")
+    page.get_by_label("decimal", exact=True).select_option(",")
+    button(page, "Read again").click()
+    expect(page.get_by_text("1.5 to 2.25")).to_be_visible()
+    page.get_by_label("date_format", exact=True).select_option("%d/%m/%Y")
+    button(page, "Read again").click()
+    expect(page.get_by_text("datetime", exact=True).first).to_be_visible()

@@ -49,6 +49,9 @@ class Coordinator:
         self._invited = False
         self._alone_until = 0.0
 
+    def check(self) -> None:
+        self.lease.check()
+
     def total(self, work: Work[Result], like: str | None = None) -> Result:
         """Run all units, and return their merged result. Rounds with the same `like` should take about as long."""
         like = like or work.kind

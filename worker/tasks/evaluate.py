@@ -10,6 +10,7 @@ from thalweg.worker.rounds.lead import Coordinator
 
 def evaluate_model(coordinator: Coordinator) -> None:
     store, claim = coordinator.store, coordinator.claim
-    metrics = evaluate(load_model(store, str(claim.model)), ShardCache.of(coordinator, claim.dataset))
+    model = load_model(store, str(claim.model))
+    metrics = evaluate(model, ShardCache.of(coordinator, claim.dataset).read_for(model.encoding, scoring=True))
     with tasks.fenced(store, claim) as connection:
         tasks.end(connection, claim.kind, claim.subject, EvaluationStatus.SUCCEEDED, metrics=metrics)

@@ -15,7 +15,7 @@ from thalweg.shared.spec.status import DatasetStatus, JobStatus, TaskKind
 from thalweg.shared.store.blobs.base import read_packed
 from thalweg.shared.store.db import datasets, jobs, models
 from thalweg.shared.store.scheduler import tasks
-from thalweg.shared.tables.table import ingest
+from thalweg.shared.tables.ingesting import ingest
 from thalweg.worker.rounds.lead import Coordinator
 from thalweg.worker.runtime.lease import Interrupted
 from thalweg.worker.runtime.recorder import Recorder

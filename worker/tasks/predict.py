@@ -12,10 +12,11 @@ from thalweg.worker.rounds.lead import Coordinator
 
 def predict_dataset(coordinator: Coordinator) -> None:
     store, claim = coordinator.store, coordinator.claim
-    model, source = load_model(store, str(claim.model)), ShardCache.of(coordinator, claim.dataset)
-    keep, (columns, rows) = datasets.row(store, claim.subject)["made_from"]["keep"], columns_of(source.dataset)
-    check_table(model.encoding, columns, rows, None, keep)
+    model, request = load_model(store, str(claim.model)), datasets.row(store, claim.subject)["made_from"]
+    source = ShardCache.of(coordinator, claim.dataset).read_for(model.encoding, scoring=False)
+    check_table(model.encoding, *columns_of(source.dataset), None, request["keep"])
     with store.filling("table", claim.id) as folder:
-        made = predict_table(model, source.table, columns[0].name, keep, store, folder, coordinator.lease.check)
+        made, as_typed = predict_table(model, source, request["keep"], folder)
+        fields = made.fields(is_exact=True) | {"made_from": request | {"as_typed": as_typed}}
         with tasks.fenced(store, claim) as connection:
-            tasks.end(connection, claim.kind, claim.subject, DatasetStatus.READY, **made.fields())
+            tasks.end(connection, claim.kind, claim.subject, DatasetStatus.READY, **fields)

@@ -10,17 +10,14 @@ class Date(NumericTerm):
     """A trend by the day."""
 
     kind: Literal["date"] = "date"
-    date_format: str | None = None  # of the training file, where its dates were not ISO 8601
 
     @classmethod
     def for_column(cls, role: ColumnRole) -> list[Self]:
-        if role.use != "datetime":
-            return []
-        return [cls(name=role.name, column=role.name, date_format=role.profile.date_format)]
+        return [cls(name=role.name, column=role.name)] if role.use == "datetime" else []
 
     @property
     def value(self) -> Expression:
-        return DateColumn(self.column, self.date_format)
+        return DateColumn(self.column)
 
     @property
     def unit(self) -> object:

@@ -1,7 +1,7 @@
 """An upload that is only a link to a client's file. local_files.py describes the client's side."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from thalweg.shared import local_files
@@ -9,17 +9,33 @@ from thalweg.shared.errors import Conflict, Invalid
 from thalweg.shared.store.store import Store
 
 _STAMP = "stamp"
+_BYTES_PER_COPY = 2**20
 
 
 def adopt(store: Store, link: str, folder: str) -> None:
     """Make the file behind a client's link the upload in `folder`."""
-    settings = store.settings
-    is_one_machine = not (settings.database_url or settings.storage_url)
-    if not (is_one_machine and (found := local_files.linked_file(settings.home, link))):
+    if not (_is_one_machine(store) and (found := local_files.linked_file(store.settings.home, link))):
         raise Conflict("cannot_borrow", "The service cannot read that file where it is. Send it as the body.")
     with store.blobs.writing(f"{folder}/{_STAMP}") as stamp:  # This syncs the link too.
         store.blobs.path(f"{folder}/file").symlink_to(found[0])
         stamp.write(found[1].encode())
+
+
+def is_linked(store: Store, folder: str) -> bool:
+    return _is_one_machine(store) and store.blobs.path(f"{folder}/file").is_symlink()
+
+
+def replace_with_copy(store: Store, folder: str, on_progress: Callable[[], None]) -> None:
+    """Make the upload independent of the client's file."""
+    link = store.blobs.path(name := f"{folder}/file")
+    with store.blobs.writing(name) as copy, unchanged(link), link.open("rb") as original:
+        while block := original.read(_BYTES_PER_COPY):
+            copy.write(block)
+            on_progress()
+
+
+def _is_one_machine(store: Store) -> bool:
+    return not (store.settings.database_url or store.settings.storage_url)
 
 
 @contextlib.contextmanager

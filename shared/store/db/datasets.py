@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from thalweg.shared.errors import Conflict, listing
 from thalweg.shared.ids import new_id
 from thalweg.shared.spec.base import Page
-from thalweg.shared.spec.dataset import Dataset, ReadOptions
+from thalweg.shared.spec.dataset import Dataset, ReadOptions, Reread
 from thalweg.shared.spec.model import BatchRequest
 from thalweg.shared.spec.status import DatasetStatus, TaskKind
 from thalweg.shared.store.db.database import Now, page_of, row_of
@@ -37,15 +37,40 @@ def insert(connection: sa.Connection, name: str | None, expires_in: float | None
 
 
 def create(
-    store: Store, name: str | None, options: ReadOptions, expires_in: float | None, upload: str | None
+    store: Store,
+    name: str | None,
+    options: ReadOptions,
+    expires_in: float | None,
+    upload: str | None,
+    origin: dict[str, Any] | None = None,
 ) -> Dataset:
     """Create a dataset from one uploaded file. Without a file, the dataset stays open for parts."""
     with store.database.writing() as connection:
         status = DatasetStatus.INGESTING if upload else DatasetStatus.UPLOADING
-        dataset = insert(connection, name, expires_in, status=status, read_as=options.model_dump())
+        dataset = insert(connection, name, expires_in, status=status, read_as=options.model_dump(), made_from=origin)
         if upload:
-            connection.execute(sa.insert(uploads), {"dataset": dataset.id, "path": "", "folder": upload})
+            add_upload(connection, dataset.id, upload)
             tasks.add(connection, TaskKind.INGEST, dataset.id, [dataset.id])
+    return dataset
+
+
+def add_upload(connection: sa.Connection, id: str, folder: str, path: str = "") -> None:
+    connection.execute(sa.insert(uploads), {"dataset": id, "path": path, "folder": folder})
+
+
+def create_reread(store: Store, source: str, asked: Reread, options: ReadOptions, origin: dict[str, Any]) -> Dataset:
+    """Create a dataset that shares the uploads of `source`. If that has none, its table is read instead."""
+    with store.database.writing() as connection:
+        row = row_of(connection, datasets, source, lock="share")
+        if not (files := files_of(connection, source)) and (row["folder"] is None or asked.changes_layout):
+            why = "its table has only the cells" if row["folder"] else "it has no table"
+            raise Conflict("no_upload", f"The file of dataset {source} is not kept, and {why}. Upload it again.")
+        values = {"status": DatasetStatus.INGESTING, "read_as": options.model_dump()}
+        origin = origin | {"source": None if files else source}
+        dataset = insert(connection, asked.name or row["name"], asked.expires_in, made_from=origin, **values)
+        for path, folder in files:
+            add_upload(connection, dataset.id, folder, path)
+        tasks.add(connection, TaskKind.INGEST, dataset.id, [dataset.id] if files else [dataset.id, source])
     return dataset
 
 
@@ -68,7 +93,7 @@ def put_part(store: Store, id: str, path: str, upload: str) -> None:
         require_open(Dataset.model_validate(row_of(connection, datasets, id, lock="update")))
         same = sa.delete(uploads).where(uploads.c.dataset == id, uploads.c.path == path)
         replaced = connection.scalars(same.returning(uploads.c.folder)).all()
-        connection.execute(sa.insert(uploads), {"dataset": id, "path": path, "folder": upload})
+        add_upload(connection, id, upload, path)
     store.discard(replaced)
 
 
@@ -89,7 +114,18 @@ def files_of(connection: sa.Connection, id: str) -> list[tuple[str, str]]:
 
 
 def drop_uploads(connection: sa.Connection, id: str) -> Sequence[str]:
-    return connection.scalars(sa.delete(uploads).where(uploads.c.dataset == id).returning(uploads.c.folder)).all()
+    """Return the folders to discard: those that no other dataset was read from."""
+    own = connection.scalars(sa.delete(uploads).where(uploads.c.dataset == id).returning(uploads.c.folder)).all()
+    # Datasets share all of their uploads or none, so one folder tells.
+    is_shared = own and connection.scalar(sa.select(uploads.c.dataset).where(uploads.c.folder == own[0]).limit(1))
+    return [] if is_shared else own
+
+
+def discard_uploads(store: Store, id: str) -> None:
+    with store.database.writing() as connection:
+        row_of(connection, datasets, id, lock="update")
+        folders = drop_uploads(connection, id)
+    store.discard(folders)
 
 
 def row(store: Store, id: str) -> sa.RowMapping:

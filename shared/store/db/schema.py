@@ -41,7 +41,7 @@ datasets = Table(
     Column("columns", Document, nullable=False),
     Column("warnings", Document, nullable=False),
     Column("error", Document),
-    Column("made_from", Document),  # for predictions: the request
+    Column("made_from", Document),  # for predictions, the request; for others, a `tables.origin.Origin`
     Column("created_at", Double, nullable=False),
     Column("expires_at", Double, index=True),
 )

@@ -13,14 +13,21 @@ from thalweg.shared.store.scheduler import workers
 from thalweg.shared.store.store import Store
 
 UNNAMED_SECONDS = 24 * 3600
+_UNUSED_UPLOAD_SECONDS = 7 * 24 * 3600  # of a dataset that was never completed, or could not be read
 
 
 def expire_datasets(store: Store) -> None:
     """Delete expired datasets and abandoned uploads. A dataset in use is kept until its jobs have ended."""
     rows = schema.datasets.c
-    abandoned = (rows.status == DatasetStatus.UPLOADING) & (rows.created_at < Now() - 7 * 24 * 3600)
+    is_old = rows.created_at < Now() - _UNUSED_UPLOAD_SECONDS
+    abandoned = (rows.status == DatasetStatus.UPLOADING) & is_old
     with store.database.reading() as connection:
         expired = connection.scalars(sa.select(rows.id).where((rows.expires_at < Now()) | abandoned)).all()
+        failed = sa.select(rows.id).join(schema.uploads).where(rows.status == DatasetStatus.FAILED, is_old).distinct()
+        never_read = connection.scalars(failed).all()
+    for id in never_read:
+        with contextlib.suppress(NotFound):
+            datasets.discard_uploads(store, id)
     for id in expired:
         with contextlib.suppress(Conflict, NotFound):
             datasets.delete(store, id)

@@ -23,8 +23,12 @@ class FitWarning(UserWarning):
     """One of a job's warnings."""
 
 
+def _id_of(model: Model | str) -> str:
+    return model if isinstance(model, str) else model.id
+
+
 def _model_path(model: Model | str) -> str:
-    return path_of("models", model if isinstance(model, str) else model.id)
+    return path_of("models", _id_of(model))
 
 
 class Client:
@@ -96,7 +100,7 @@ class Client:
         self, model: Model | str, rows: Any, *, keep: Sequence[str] = (), to: str | Path | None = None
     ) -> Dataset:
         """Predict a table of any size on the workers. With `to`, save the result there and leave no dataset behind."""
-        with self._as_dataset(rows) as source:
+        with self._as_dataset(rows, model) as source:
             reply = self._post(_model_path(model) + "/predictions", {"dataset": source, "keep": list(keep)})
             made = self._ready(Dataset.model_validate(reply))
         if to:
@@ -108,7 +112,9 @@ class Client:
         """Return the model's metrics on these rows."""
         with contextlib.ExitStack() as stack:
             asked = (
-                {"data": rows} if tables.is_inline(rows) else {"dataset": stack.enter_context(self._as_dataset(rows))}
+                {"data": rows}
+                if tables.is_inline(rows)
+                else {"dataset": stack.enter_context(self._as_dataset(rows, model))}
             )
             found = Evaluation.model_validate(self._post(_model_path(model) + "/evaluate", asked))
             while not found.ended:
@@ -133,12 +139,12 @@ class Client:
         self._connection.download(f"{path}/download", "parquet" if Path(to).suffix == ".parquet" else "csv", Path(to))
 
     @contextlib.contextmanager
-    def _as_dataset(self, rows: Any) -> Iterator[str]:
+    def _as_dataset(self, rows: Any, model: Model | str) -> Iterator[str]:
         """Yield the id of a dataset with these rows. If it had to be uploaded, delete it afterwards."""
         if isinstance(rows, Dataset):
             yield rows.id
             return
-        id = uploading.upload(self._connection, rows, {}, may_link=True).id
+        id = uploading.upload(self._connection, rows, {"model": _id_of(model)}, may_link=True).id
         try:
             yield id
         finally:
@@ -154,24 +160,31 @@ class Client:
             rows, fields["target"] = tables.with_column(tables.as_arrow(rows), "target", values), "target"
         if isinstance(held := fields.get("validation"), Dataset):
             fields["validation"] = {"dataset": held.id}
-        if tables.is_inline(rows):
-            fields["data"] = rows
-        elif rows is not None:
-            fields["dataset"] = (
-                rows if isinstance(rows, Dataset) else uploading.upload(self._connection, rows, {}, may_link)
-            )
-        if isinstance(fields.get("dataset"), Dataset):
-            fields["dataset"] = fields["dataset"].id
         if isinstance(parent := fields.get("warm_start"), Model | str):
             fields["warm_start"] = parent = {"model": parent}
         if isinstance(parent, dict) and isinstance(parent.get("model"), Model):
-            fields["warm_start"] = parent | {"model": parent["model"].id}
+            fields["warm_start"] = parent = parent | {"model": parent["model"].id}
+        if tables.is_inline(rows):
+            fields["data"] = rows
+        elif isinstance(rows, Dataset):
+            fields["dataset"] = rows
+        elif rows is not None:
+            options = {"model": parent.get("model")} if isinstance(parent, dict) else {}
+            fields["dataset"] = uploading.upload(self._connection, rows, options, may_link)
+        if isinstance(fields.get("dataset"), Dataset):
+            fields["dataset"] = fields["dataset"].id
         return fields
 
     def upload(self, rows: Any, *, wait: bool = True, **options: Any) -> Dataset:
         """Store a file, a folder or a frame. `options` are `name`, `expires_in`, and how to read the file."""
         dataset = uploading.upload(self._connection, rows, options, may_link=wait)
         return self._ready(dataset) if wait else dataset
+
+    def reread(self, dataset: Dataset | str, *, wait: bool = True, **options: Any) -> Dataset:
+        """Read a dataset's upload again, into a new dataset. `options` are those of `upload`, and `types` by column."""
+        path = path_of("datasets", dataset if isinstance(dataset, str) else dataset.id)
+        made = Dataset.model_validate(self._post(f"{path}/reread", options))
+        return self._ready(made) if wait else made
 
     def _ready(self, dataset: Dataset) -> Dataset:
         while not dataset.ended:

@@ -59,7 +59,7 @@ class Connection:
     def call(
         self, method: str, path: str, *, body: Callable[[], Iterable[bytes] | bytes] | None = None, **options: Any
     ) -> Any:
-        """Send a request, and return the reply's JSON. `body` is called afresh for each try."""
+        """Send a request, and return the reply's JSON or Arrow. `body` is called afresh for each try."""
         options["params"] = {name: value for name, value in options.get("params", {}).items() if value is not None}
         return self._retrying(
             lambda: self._read(self._http.request(method, self.url + path, content=body and body(), **options))
@@ -96,6 +96,8 @@ class Connection:
         kind = reply.headers.get("content-type", "")
         if reply.status_code == 204 or (reply.is_success and "json" in kind):
             return reply.json() if reply.content else None
+        if reply.is_success and "arrow" in kind:
+            return reply.content
         if "problem+json" in kind:
             problem = reply.json()
             raise _ERRORS.get(reply.status_code, ThalwegError)(problem["code"], problem["detail"])

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel
 
-from thalweg.client import tables
+from thalweg.client import frames, tables
 from thalweg.client.connection import Connection
 from thalweg.shared.errors import Failed
 from thalweg.shared.spec import model, progress
@@ -18,7 +18,6 @@ from thalweg.shared.spec.progress import History, JobEvent, Point
 
 Reply = TypeVar("Reply", bound=BaseModel)
 _LONGEST_WAIT = 30.0
-_CELLS_PER_REQUEST = 500_000
 
 
 def path_of(collection: str, id: str) -> str:
@@ -69,27 +68,9 @@ class Model(_Handle[model.Model]):
 
     def predict(self, rows: Any) -> model.Predictions:
         """Predict for a frame, a matrix, a dictionary of columns or a list of rows."""
-        first, *rest = (self._predict(batch) for batch in self._batches(rows))
-        for later in rest:
-            first.predictions.extend(later.predictions)  # type: ignore[arg-type]
-            first.warnings += later.warnings
-            for label, values in (first.probabilities or {}).items():
-                values += (later.probabilities or {})[label]
-        return first
-
-    def _batches(self, rows: Any) -> Iterator[Any]:
-        if tables.is_inline(rows):
-            yield rows
-            return
-        table = tables.as_arrow(rows)
-        needed = {*self.reply.columns, *table.column_names[:1]}  # one at least, to count the rows
-        table = table.select([name for name in table.column_names if name in needed or name.strip() in needed])
-        size = _CELLS_PER_REQUEST // max(table.num_columns, 1)
-        for start in range(0, max(len(table), 1), size):
-            yield tables.as_columns(table.slice(start, size))
-
-    def _predict(self, data: Any) -> model.Predictions:
-        body = json.dumps({"data": data}, default=tables.plain).encode()
+        if not tables.is_inline(rows):
+            return frames.predict(self._connection, f"{self._path}/predict/arrow", self.reply, tables.as_arrow(rows))
+        body = json.dumps({"data": rows}, default=tables.plain).encode()
         return model.Predictions.model_validate(
             self._connection.call("POST", f"{self._path}/predict", body=lambda: body)
         )

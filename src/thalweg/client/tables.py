@@ -81,17 +81,6 @@ def with_column(table: Any, name: str, values: Any) -> Any:
     return table.append_column(name, pa.array(values, from_pandas=True))
 
 
-def as_columns(table: Any) -> dict[str, list[Any]]:
-    """Return the columns as lists for JSON, with sparse cells as text."""
-    columns: dict[str, list[Any]] = table.to_pydict()
-    for field in table.schema:
-        if field.name == "features" and field.type.num_fields:
-            columns[field.name] = [
-                " ".join(f"{entry['index']}:{entry['value']!r}" for entry in cell) for cell in columns[field.name]
-            ]
-    return columns
-
-
 def arrow_stream(table: Any) -> Iterator[bytes]:
     import pyarrow as pa
 

@@ -22,7 +22,7 @@ from thalweg.shared.spec.dataset import ReadOptions
 from thalweg.shared.store.blobs.folder import FolderBlobs
 from thalweg.shared.tables import table
 from thalweg.shared.tables.download import download
-from thalweg.shared.tables.table import ingest
+from thalweg.shared.tables.ingesting import ingest
 
 NAMES = ["count", "price", "day", "note"]
 

@@ -17,7 +17,7 @@ from thalweg.shared.shards.layout import Layout, ShardSet
 from thalweg.shared.shards.rows import Rows
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.store.blobs.folder import FolderBlobs
-from thalweg.shared.tables import table
+from thalweg.shared.tables import ingesting
 from thalweg.worker.rounds.threads import Threads
 from thalweg.worker.rounds.tree import Tree
 
@@ -39,8 +39,8 @@ def test_shards_hold_the_table(tmp_path, monkeypatch, small, scattered, shards):
     sparse = scipy.sparse.random(ROWS, 30, 0.1, "csr", random_state=0)
     columns = {"y": np.arange(ROWS) - 900.0, "gappy": gappy, "whole": whole, "level": level, "w": weight}
     batch = pa.record_batch(columns | {"features": as_arrow(sparse)["features"].combine_chunks()})
-    monkeypatch.setattr(table, "rows_per_part", lambda _: 333)
-    stored = table.ingest(lambda: [MadeSource(lambda: [batch])], blobs, "table")
+    monkeypatch.setattr(ingesting, "rows_per_part", lambda _: 333)
+    stored = ingesting.ingest(lambda: [MadeSource(lambda: [batch])], blobs, "table")
 
     def total(work):
         Threads(2, blobs).run(tree := Tree(work), range(work.units), lambda: None)

@@ -7,6 +7,12 @@ import { card, field, form, select, table, warnings } from "../widgets.js";
 
 const MOST_CLASSES_LISTED = 10;
 
+/** The examples are plain numbers, so those go as numbers. Other text is read as the model's own file was. */
+function cellOf(column, text) {
+  if (text.trim() === "") return null;
+  return column?.type === "number" && /^-?\d+(\.\d+)?(e[+-]?\d+)?$/.test(text) ? Number(text) : text;
+}
+
 function controlOf(column, example) {
   const value = String(example ?? "");
   if (column?.type === "category" && column.values) return select([["", "(missing)"], ...column.values], value);
@@ -36,7 +42,7 @@ export function predictionForm(model, dataset, sample) {
   const answer = h("div.stack", { "aria-live": "polite" });
   async function predict() {
     fill(answer);
-    const data = Object.fromEntries(controls.map(([name, { value }]) => [name, [value === "" ? null : value]]));
+    const data = Object.fromEntries(controls.map(([name, { value }]) => [name, [cellOf(profiles.get(name), value)]]));
     fill(answer, answerOf(model, await post(path`v1/models/${model.id}/predict`, { data })));
   }
   const fields = h("div.fields.scroll.capped", controls.map(([name, control]) => field(name, control)));

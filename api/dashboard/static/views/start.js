@@ -5,6 +5,7 @@ import { get, orNull, path, post } from "../api.js";
 import { fill, h } from "../dom.js";
 import { counted, moment, number, percent, titleOf } from "../format.js";
 import { demoOffer } from "../parts/demo.js";
+import { rereadCard } from "../parts/reread.js";
 import { jobSettings } from "../parts/schema.js";
 import { settingsForm } from "../parts/settings.js";
 import { snippets } from "../parts/snippets.js";
@@ -34,7 +35,8 @@ export async function startView(view) {
   const size = dataset.rows && `${counted(dataset.rows, "row")} · ${counted(dataset.columns.length, "column")}`;
   const other = linkButton(addressOf("new", null, { ...query, dataset: null }), "Use other data");
   const top = [heading(h("h1", dataset.name || "New fit"), size, other), origin];
-  if (dataset.error) return [top, failure(dataset.error)];
+  const again = () => rereadCard(dataset, ({ id }) => go(addressOf("new", null, { ...query, dataset: id })));
+  if (dataset.error) return [top, failure(dataset.error), again()];
   if (dataset.status !== "ready") {
     view.keep(async () => {
       const { status } = await get(path`v1/datasets/${dataset.id}`, { wait: 2 });
@@ -44,7 +46,7 @@ export async function startView(view) {
     return [top, loading("Reading the file…")];
   }
   const initial = parent ? { name: parent.name, warm_start: { model: parent.id } } : cloned?.spec ?? {};
-  return [top, warnings(dataset.warnings), await describeJob(dataset, initial, parent)];
+  return [top, warnings(dataset.warnings), await describeJob(dataset, initial, parent), again()];
 }
 
 async function chooseRows({ query, signal }, origin) {
@@ -55,7 +57,7 @@ async function chooseRows({ query, signal }, origin) {
     if (!file) return;
     fill(outcome, loading(`Uploading ${file.name}…`));
     try {
-      const dataset = await post("v1/datasets", file, { name: file.name });
+      const dataset = await post("v1/datasets", file, { name: file.name, model: query.parent });
       if (!signal.aborted) go(using(dataset));
     } catch (error) {
       fill(outcome, failure(error));

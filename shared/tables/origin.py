@@ -1,0 +1,69 @@
+"""What a dataset was made from, so that its cells can be read again as they were typed."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from thalweg.shared.readers.sources import FileSource, MadeSource, Source
+from thalweg.shared.records import Record
+from thalweg.shared.spec.dataset import Column, ColumnType, DecimalMark, ReadOptions
+from thalweg.shared.store.blobs import local_uploads
+from thalweg.shared.store.blobs.base import Blobs
+from thalweg.shared.store.db import datasets
+from thalweg.shared.store.store import Store
+from thalweg.shared.tables.stored_types import as_given
+from thalweg.shared.tables.table import Table
+
+Sources = Callable[[], Iterator[Source]]
+
+
+class Origin(Record):
+    """How a dataset's user asked for it to be read."""
+
+    options: ReadOptions = ReadOptions()
+    types: dict[str, ColumnType] = {}
+    likely_decimal: DecimalMark | None = None  # that of the model that the rows are for; it holds if no cell settles it
+    source: str | None = None  # the dataset whose table is read, where that has no upload
+    as_typed: dict[
+        str, list[str]
+    ] = {}  # by format: the columns that a download of predictions gives as they were typed
+
+    @classmethod
+    def of(cls, row: Any) -> "Origin":
+        return cls.model_validate(row["made_from"] or {})
+
+
+@contextlib.contextmanager
+def uploaded(store: Store, dataset: str, options: ReadOptions, check: Callable[[], None]) -> Iterator[Sources | None]:
+    """Yield a function that gives the dataset's files, or None if none are kept.
+
+    Batches may point into a linked file, so it is checked for changes when the block ends.
+    """
+    with store.database.reading() as connection:
+        uploads = datasets.files_of(connection, dataset)
+    with contextlib.ExitStack() as reading:
+
+        def sources() -> Iterator[Source]:
+            for place, folder in uploads:
+                reading.enter_context(local_uploads.unchanged(path := store.blobs.path(f"{folder}/file")))
+                yield FileSource(path, options, store.settings.home, place, check)
+
+        yield sources if uploads else None
+
+
+def from_table(blobs: Blobs, table: Table, profile: list[Column], options: ReadOptions) -> Source:
+    """Return a source of a table's own cells."""
+
+    def cells_of(column: Column, values: pa.Array) -> pa.Array:
+        cells = as_given(values, column.reading.from_text)
+        # Arrow's dictionaries are always taken as labels, but these may be numbers or dates in another spelling.
+        return cells.cast(pa.string()) if column.stray and column.type == "category" else cells
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for part in range(table.parts):
+            found = table.read(blobs, part, [column.name for column in profile])
+            yield pa.record_batch({column.name: cells_of(column, found[column.name]) for column in profile})
+
+    return MadeSource(batches, options)

@@ -1,0 +1,112 @@
+"""Reads some columns of a stored table again, from their cells as they were typed."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from thalweg.shared.pipeline import in_order
+from thalweg.shared.readers import arrays
+from thalweg.shared.readers.libsvm import SPARSE
+from thalweg.shared.spec.dataset import Column, DecimalMark, ReadOptions
+from thalweg.shared.store.store import Store
+from thalweg.shared.tables import cells
+from thalweg.shared.tables.ingesting import FilledRows
+from thalweg.shared.tables.origin import Origin, uploaded
+from thalweg.shared.tables.profile import ColumnStats
+from thalweg.shared.tables.reading import ColumnReader
+from thalweg.shared.tables.stored_types import MAX_SPELLINGS, as_given, stored
+from thalweg.shared.tables.table import Table, write_arrow
+
+Convert = Callable[[str, pa.Array, DecimalMark | None, int], pa.Array]
+"""Gets a column's name, some cells, their file's decimal mark and their first row. Returns one type for each column."""
+_Chunk = tuple[dict[str, pa.Array], DecimalMark | None]
+_VALUE_TYPES = {"number": pa.float64(), "datetime": cells.TIME, "sparse": SPARSE}
+
+
+@dataclass(frozen=True)
+class Rereader:
+    store: Store
+    row: Any  # the dataset's, in the database
+    check: Callable[[], None]
+
+    def parts(self, names: list[str], convert: Convert) -> Iterator[pa.RecordBatch]:
+        """Yield the named columns of each of the table's parts, converted from their cells."""
+        threads, sizes = self.store.settings.threads, Table.model_validate(self.row).part_sizes(self.store.blobs)
+
+        def numbered() -> Iterator[tuple[_Chunk, int]]:
+            first_row = 1
+            for chunk in self._chunks(names):
+                self.check()
+                yield chunk, first_row
+                first_row += len(chunk[0][names[0]])
+
+        def converted(item: tuple[_Chunk, int]) -> pa.Table:
+            (columns, mark), first_row = item
+            return pa.table({name: convert(name, found, mark, first_row) for name, found in columns.items()})
+
+        pending: list[pa.Table] = []
+        for chunk in in_order(converted, numbered(), threads):
+            pending.append(chunk)
+            while sizes and sum(map(len, pending)) >= sizes[0]:
+                rows, size = pa.concat_tables(pending), sizes.pop(0)
+                yield pa.record_batch(list(map(arrays.as_single_array, rows[:size].columns)), names)
+                pending = [rows[size:]]
+        assert not sizes, "the upload has fewer rows than its table"
+
+    def _chunks(self, names: list[str]) -> Iterator[_Chunk]:
+        store, table = self.store, Table.model_validate(self.row)
+        columns = [Column.model_validate(column) for column in self.row["columns"] if column["name"] in names]
+        if all(column.exact for column in columns):
+            for part in range(table.parts):
+                found = table.read(store.blobs, part, names)
+                given = {column.name: as_given(found[column.name], column.reading.from_text) for column in columns}
+                yield found | given, None
+            return
+        with uploaded(store, self.row["id"], Origin.of(self.row).options, self.check) as sources:
+            assert sources is not None, "an upload is kept for as long as its table is not exact"
+            for batch, options in FilledRows(sources(), raw_text=True, threads=store.settings.threads):
+                held = set(batch.schema.names)
+                yield {name: batch[name] if name in held else pa.nulls(len(batch)) for name in names}, options.decimal
+
+    def write(self, readers: list[ColumnReader], folder: str) -> tuple[list[Column], int]:
+        """Store the readers' columns in `folder`, in the table's parts. Return their profiles, and their size."""
+        by_name = {reader.name: reader for reader in readers}
+        spellings: dict[str, dict[str, str]] = {name: {} for name in by_name}
+
+        def convert(name: str, column: pa.Array, mark: DecimalMark | None, first_row: int) -> pa.Array:
+            reader = dataclasses.replace(by_name[name], shown_mark=mark) if mark else by_name[name]
+            values = reader.values(column, first_row)
+            if kind := _VALUE_TYPES.get(reader.reading.type):
+                return values.cast(kind, safe=False)
+            if reader.reading.type == "category" and len(spellings[name]) < MAX_SPELLINGS:
+                spellings[name].update(_spellings(reader, column))
+            return pc.take(*cells.as_labels(values))
+
+        totals, size, rows = {name: ColumnStats(name) for name in by_name}, 0, 0
+        for index, batch in enumerate(self.parts(list(by_name), convert)):
+            found = {name: stored(batch[name], ReadOptions(), by_name[name].reading.type) for name in by_name}
+            values = pa.record_batch({name: column.values for name, column in found.items()})
+            size += write_arrow(self.store.blobs, f"{folder}/{index}", values)
+            for name, column in found.items():
+                totals[name].add(ColumnStats.of(name, column, ReadOptions()), rows)
+            rows += len(batch)
+        profiles = []
+        for name, reader in by_name.items():
+            totals[name].spellings = dict(sorted(spellings[name].items())[:MAX_SPELLINGS])
+            profiles.append(totals[name].column(rows, ReadOptions(), None, reader.reading.type))
+        return profiles, size
+
+
+def _spellings(reader: ColumnReader, column: pa.Array) -> dict[str, str]:
+    if (text := arrays.text_of(column, with_typed=True)) is None:
+        return {}
+    written = pc.unique(text).cast(pa.string()).drop_null()
+    labels = pc.take(*cells.as_labels(reader.values(written))).fill_null("")
+    is_respelled = pc.not_equal(written, labels)
+    return dict(
+        zip(*(side.filter(is_respelled)[:MAX_SPELLINGS].to_pylist() for side in (written, labels)), strict=True)
+    )

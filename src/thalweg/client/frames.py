@@ -1,0 +1,65 @@
+"""Predicts a frame. It goes to the service as Arrow, in pieces that fit in a request, and comes back as Arrow."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from thalweg.client import tables
+from thalweg.client.connection import Connection
+from thalweg.shared.spec.base import Notice
+from thalweg.shared.spec.model import Model, Predictions
+
+_BYTES_PER_REQUEST, _ROWS_PER_REQUEST = 2**23, 250_000
+
+
+def predict(connection: Connection, path: str, model: Model, table: Any) -> Predictions:
+    import pyarrow as pa
+
+    # A list of numbers is one column here, and several in the model.
+    needed = {stem for name in model.columns for stem in (name, name.rpartition("[")[0])}
+    places = [place for place, name in enumerate(table.column_names) if name.strip() in needed]
+    has_all = len(places) >= len(model.columns) > 0  # Else the service may name them, or needs them to count the rows.
+    replies = []
+    for start, piece in _pieces(table.select(places) if has_all else table):
+        body = b"".join(tables.arrow_stream(piece))
+        reply = connection.call("POST", path, params={"first_row": start + 1}, body=body.__bytes__)
+        replies.append(pa.ipc.open_stream(reply).read_all())
+    made = pa.concat_tables(replies)
+    columns = {name: made[name].to_numpy().tolist() for name in made.column_names}
+    chances = {name.partition("=")[2]: values for name, values in columns.items() if name.startswith("probability=")}
+    return Predictions.model_construct(
+        predictions=columns["prediction"]
+        if "prediction" in columns
+        else [*map(list, zip(*columns.values(), strict=True))],
+        probabilities=chances or None,
+        warnings=[Notice(**notice) for reply in replies for notice in json.loads(reply.schema.metadata[b"warnings"])],
+    )
+
+
+def _pieces(table: Any, start: int = 0) -> Iterator[tuple[int, Any]]:
+    """Yield each piece after the number of rows before it."""
+    if len(table) <= 1 or (len(table) <= _ROWS_PER_REQUEST and table.nbytes <= _BYTES_PER_REQUEST):
+        yield start, table
+        return
+    half = len(table) // 2
+    yield from _pieces(_compact(table[:half]), start)
+    yield from _pieces(_compact(table[half:]), start + half)
+
+
+def _compact(table: Any) -> Any:
+    """Return a slice without the text of other rows, which dictionaries and views would take along."""
+    import pyarrow as pa
+
+    def plain(column: Any) -> Any:
+        if pa.types.is_dictionary(column.type):
+            values = column.type.value_type
+            column = pa.chunked_array([_decoded(chunk) for chunk in column.chunks], _without_views(values))
+        return column.cast(_without_views(column.type))
+
+    def _decoded(chunk: Any) -> Any:
+        return chunk.dictionary.cast(_without_views(chunk.type.value_type)).take(chunk.indices)
+
+    def _without_views(kind: Any) -> Any:
+        return pa.large_string() if pa.types.is_string_view(kind) else kind
+
+    return pa.table([plain(column) for column in table.columns], table.column_names)
