@@ -65,7 +65,7 @@ def ingest(
     `sources` is a function because the data may have to be read several times.
     """
     origin = origin or Origin()
-    plan = _Plan(sources, blobs, folder, threads, on_progress, dict(origin.types))
+    plan = _Plan(sources, blobs, folder, threads, on_progress, dict(origin.types), raw_text=bool(origin.types))
     try:
         done = _Pass(plan)
     except NotPlainNumberError:

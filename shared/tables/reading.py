@@ -203,7 +203,10 @@ class ColumnReader:
             return False
         if not self.levels:
             return True
-        if column.values and all(self.levels.meant_by(label, True) == [label] for label in column.values):
+        meanings = (
+            (label, self.levels.meant_by(label, typed)) for label in column.values or [] for typed in (False, True)
+        )
+        if column.values and all(meant == [label] for label, meant in meanings):
             return True
         if not are_labels:
             return not self.levels.has_synonyms(True)

@@ -83,7 +83,7 @@ def test_keys_are_left_out_and_repeating_codes_are_levels(client):
 
 def test_a_date_is_a_trend_and_calendar_levels(client):
     days = pd.date_range("2024-01-01", periods=30)
-    for column in (days, days.strftime("%Y-%m-%d"), days.strftime("%Y-%m-%dT01:00:00+01:00")):
+    for column in (days, days.strftime("%Y-%m-%d"), days.strftime("%Y-%m-%dT00:00:00+01:00")):
         _, model = fitted(
             client, pd.DataFrame({"day": column, "y": np.arange(30) * 1.5 + 9 * (days.day_of_week == 5)}), target="y"
         )

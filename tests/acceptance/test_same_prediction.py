@@ -27,6 +27,7 @@ class Drawn:
     typed: pa.Array
     effects: list
     bad: str | None = None  # a cell that must be refused
+    mark: str = "."  # the decimal mark of its file
     fields: dict = field(default_factory=dict)
 
 
@@ -73,7 +74,7 @@ def numbers(draw):
     ]
     typed = [value and value / (100 if unit == "%" else 1) for value in values]
     effects = [-7.0 if value is None else value / 100 for value in values]
-    return Drawn(text, pa.array(typed, pa.float64()), effects, "5" if unit == "%" else "5%")
+    return Drawn(text, pa.array(typed, pa.float64()), effects, "5" if unit == "%" else "5%", mark)
 
 
 def dates(draw):
@@ -136,7 +137,10 @@ def saved(path, columns):
 )
 def test_a_row_has_one_prediction(client, tmp_path, kind, seed):
     column = kind(draw := random.Random(seed))
-    path = saved(tmp_path / "train.csv", {"x": column.text, "y": [effect + 0.5 for effect in column.effects]})
+    path = saved(
+        tmp_path / "train.csv",
+        {"x": column.text, "y": [f"{effect + 0.5:.6f}".replace(".", column.mark) for effect in column.effects]},
+    )
     model = fitted(client, path, target="y", model={"loss": "squared", "l2": 0}, **column.fields)[1]
     routes, expected = Routes(client, model, column, tmp_path), np.add(column.effects, 0.5)
     batches = [list(range(_ROWS)), draw.sample(range(_ROWS), 5), *([row] for row in range(_ALONE))]
