@@ -2,7 +2,7 @@
 
 import io
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -51,7 +51,9 @@ def _as_output_type(column: Column, cells: pa.Array, for_csv: bool) -> pa.Array:
     return cells.cast(pa.string())
 
 
-def download(table: Table, profile: list[Column], blobs: Blobs, format: str, as_typed: list[str]) -> Iterator[bytes]:
+def download(
+    table: Table, profile: list[Column], blobs: Blobs, format: str, as_typed: Collection[str] = ()
+) -> Iterator[bytes]:
     """Yield the bytes of the table as a CSV or Parquet file, one part at a time.
 
     For the columns in `as_typed`, the table also has the cells as they were typed, and those are given.

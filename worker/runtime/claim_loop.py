@@ -12,6 +12,8 @@ from thalweg.shared.errors import StorageFull, ThalwegError, Unavailable
 from thalweg.shared.ids import new_id
 from thalweg.shared.logs import log
 from thalweg.shared.spec.status import JobStatus, QueueName, TaskKind
+from thalweg.shared.store.blobs import local_uploads
+from thalweg.shared.store.db import datasets
 from thalweg.shared.store.db.outbox import Message
 from thalweg.shared.store.scheduler import tasks
 from thalweg.shared.store.scheduler.monitoring import Attempt
@@ -109,6 +111,10 @@ class ClaimLoop:
         cause = _described(error)
         with tasks.fenced(self.store, claim) as connection:
             tasks.end(connection, claim.kind, claim.subject, JobStatus.FAILED, error=cause)
+            # A failed dataset keeps its upload, to be read again, but never a link to its client's file.
+            is_linked = local_uploads.linked(self.store, connection, claim.subject)
+            uploads = datasets.drop_uploads(connection, claim.subject) if is_linked else []
+        self.store.discard(uploads)
         log.warning("failed", code=cause["code"], exc_info=None if isinstance(error, ThalwegError) else error)
 
     def _assist(self) -> bool:

@@ -43,8 +43,7 @@ def _secure_upload(coordinator: Coordinator, ingested: Ingested) -> bool:
     """Return whether the upload is to be kept. If the table needs it, copy any file that it only links to."""
     store = coordinator.store
     with store.database.reading() as connection:
-        folders = [folder for _, folder in datasets.files_of(connection, coordinator.claim.subject)]
-    linked = [folder for folder in folders if local_uploads.is_linked(store, folder)]
+        linked = local_uploads.linked(store, connection, coordinator.claim.subject)
     if ingested.is_exact:
         return ingested.read_as.format in ("csv", "xlsx") and not linked  # which other options would lay out otherwise
     for folder in linked:

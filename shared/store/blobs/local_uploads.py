@@ -4,8 +4,11 @@ import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import sqlalchemy as sa
+
 from thalweg.shared import local_files
 from thalweg.shared.errors import Conflict, Invalid
+from thalweg.shared.store.db import datasets
 from thalweg.shared.store.store import Store
 
 _STAMP = "stamp"
@@ -21,8 +24,10 @@ def adopt(store: Store, link: str, folder: str) -> None:
         stamp.write(found[1].encode())
 
 
-def is_linked(store: Store, folder: str) -> bool:
-    return _is_one_machine(store) and store.blobs.path(f"{folder}/file").is_symlink()
+def linked(store: Store, connection: sa.Connection, dataset: str) -> list[str]:
+    """Return the folders of the dataset's uploads that are only links."""
+    uploads = datasets.files_of(connection, dataset) if _is_one_machine(store) else []
+    return [folder for _, folder in uploads if store.blobs.path(f"{folder}/file").is_symlink()]
 
 
 def replace_with_copy(store: Store, folder: str, on_progress: Callable[[], None]) -> None:

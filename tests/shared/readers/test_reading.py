@@ -20,7 +20,7 @@ from thalweg.shared.readers.lines import whole_lines
 from thalweg.shared.readers.sources import FileSource
 from thalweg.shared.spec.dataset import ReadOptions
 from thalweg.shared.store.blobs.folder import FolderBlobs
-from thalweg.shared.tables import table
+from thalweg.shared.tables import ingesting
 from thalweg.shared.tables.download import download
 from thalweg.shared.tables.ingesting import ingest
 
@@ -162,7 +162,7 @@ def test_an_odd_cell_far_down_a_column_of_fractions(tmp_path, small_blocks, odd,
 
 
 def test_a_table_is_cut_alike_however_its_cells_are_spelled(tmp_path, small_blocks, monkeypatch):
-    monkeypatch.setattr(table, "rows_per_part", lambda _: 100)
+    monkeypatch.setattr(ingesting, "rows_per_part", lambda _: 100)
     for missing in (b"NA", b" NA"):
         (tmp_path / "file").write_bytes(b"x,y\n" + b"0.5,1\n" * 150 + missing + b",1\n" + b"0.5,1\n" * 149)
         found = ingest(lambda: [FileSource(tmp_path / "file", ReadOptions(), tmp_path)], FolderBlobs(tmp_path), "table")
@@ -171,7 +171,7 @@ def test_a_table_is_cut_alike_however_its_cells_are_spelled(tmp_path, small_bloc
 
 @pytest.mark.parametrize(("first", "later"), [("1.5", "15%"), ("$2", "€2")])
 def test_units_that_change_from_one_part_to_the_next_are_not_mixed(tmp_path, monkeypatch, first, later):
-    monkeypatch.setattr(table, "rows_per_part", lambda _: 100)
+    monkeypatch.setattr(ingesting, "rows_per_part", lambda _: 100)
     cells = [first] * 100 + [later] * 100
     assert [row["x"] for row in read(tmp_path, "".join(f"{cell},z\n" for cell in ["x", *cells]).encode())] == cells
 
