@@ -18,7 +18,7 @@ from thalweg.shared.features.compatibility import check_response
 from thalweg.shared.features.encoding import INTERCEPT, Encoding
 from thalweg.shared.features.numeric import NumericTerm
 from thalweg.shared.features.response import Response, Target
-from thalweg.shared.features.targets import resolve_target
+from thalweg.shared.features.targets import Inherited, ResolvedTarget, resolve_target
 from thalweg.shared.features.term import Term
 from thalweg.shared.features.terms import calendar
 from thalweg.shared.features.terms.sparse import Sparse
@@ -26,7 +26,7 @@ from thalweg.shared.learn.architecture import Architecture
 from thalweg.shared.learn.architectures import ARCHITECTURES
 from thalweg.shared.learn.loss import Loss
 from thalweg.shared.limits import enforce
-from thalweg.shared.spec.base import Notice
+from thalweg.shared.spec.base import Label, Notice
 from thalweg.shared.spec.dataset import Column
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.optimizer import Validation
@@ -46,6 +46,9 @@ class Parent(Protocol):
     def loss(self) -> Loss | None: ...
 
     @property
+    def classes(self) -> list[Label] | None: ...
+
+    @property
     def reference(self) -> dict[str, str]: ...
 
 
@@ -59,6 +62,7 @@ class Roles:
     factors: list[Term]  # of the interactions
     validation: Validation | None
     warnings: list[Notice]
+    has_new_labels: bool = False  # as in `ResolvedTarget`
 
     @property
     def architecture(self) -> Architecture:
@@ -76,7 +80,8 @@ def assign_roles(own: JobSpec, profile: list[Column], rows: int, parent: Parent 
     columns = {column.name: column for column in profile}
     spec = _inherit(own, parent.written_spec, set(columns)) if parent else own
     _check_columns(spec, columns)
-    loss, target, hints = _loss_and_target(spec, columns, rows, parent)
+    found = _target(own, spec, columns, rows, parent)
+    loss, target = (Loss.of(found.loss, spec.model), found.target) if found else (None, Target(name=None))
     response = Response(target=target, weight=spec.weight, offset=spec.offset, exposure=spec.exposure)
     check_response(response, columns, loss.family if loss else None)
     features = FeatureColumns(spec, columns, rows, parent.encoding if parent else None)
@@ -87,7 +92,8 @@ def assign_roles(own: JobSpec, profile: list[Column], rows: int, parent: Parent 
     _check_term_names(spec, columns, terms + factors)
     _check_coefficient_names(spec, terms + factors)
     is_number = target.name is not None and columns[target.name].type == "number"
-    return Roles(spec, loss, response, is_number, terms, factors, _validation(spec, rows), hints + left_out)
+    warnings, has_new_labels = (found.warnings + left_out, found.has_new_labels) if found else (left_out, False)
+    return Roles(spec, loss, response, is_number, terms, factors, _validation(spec, rows), warnings, has_new_labels)
 
 
 def _inherit(own: JobSpec, parent: JobSpec, columns: set[str]) -> JobSpec:
@@ -104,16 +110,19 @@ def _inherit(own: JobSpec, parent: JobSpec, columns: set[str]) -> JobSpec:
     return spec
 
 
-def _loss_and_target(
-    spec: JobSpec, columns: dict[str, Column], rows: int, parent: Parent | None
-) -> tuple[Loss | None, Target, list[Notice]]:
+def _target(
+    own: JobSpec, spec: JobSpec, columns: dict[str, Column], rows: int, parent: Parent | None
+) -> ResolvedTarget | None:
+    """`own` is the job before it inherits, and `spec` after."""
     if not spec.model.traits.has_target:
-        return None, Target(name=None), []
+        return None
     if spec.target is None:
         raise Invalid("no_target", "`target` is required, as the parent model has none.")
-    parent_loss = parent.loss if parent and parent.encoding.response.target.name == spec.target else None
-    name, target, hints = resolve_target(spec, columns[spec.target], rows, parent_loss.name if parent_loss else None)
-    return Loss.of(name, spec.model), target, hints
+    inherited = None
+    if parent and parent.loss and parent.encoding.response.target.name == spec.target:
+        theirs = parent.encoding.response.target.replace(classes=parent.classes)
+        inherited = Inherited(parent.loss.name, theirs, own.model.loss != "auto", own.positive is not None)
+    return resolve_target(spec, columns[spec.target], rows, inherited)
 
 
 def _validation(spec: JobSpec, rows: int) -> Validation | None:

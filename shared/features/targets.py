@@ -1,13 +1,15 @@
 """Chooses a job's loss and reads its classes, and checks the target against them."""
 
 import json
+from typing import NamedTuple
 
 from thalweg.shared.errors import Invalid, listing, suggest
-from thalweg.shared.features.response import Target
+from thalweg.shared.features.inherited_target import foreign_labels, inherited_event, matched_labels
+from thalweg.shared.features.missing_labels import missing_words
+from thalweg.shared.features.response import Target, class_key
 from thalweg.shared.learn.families import FAMILIES
-from thalweg.shared.learn.links import LOGIT
+from thalweg.shared.learn.links import IDENTITY, LOGIT
 from thalweg.shared.limits import enforce
-from thalweg.shared.readers.spelling import MISSING_WORDS
 from thalweg.shared.spec.base import Label, Notice
 from thalweg.shared.spec.dataset import Column
 from thalweg.shared.spec.job import JobSpec
@@ -16,23 +18,33 @@ from thalweg.shared.tables.cells import label_of, sorted_labels
 _LARGEST_VALUE = 1e100
 
 
-def resolve_target(
-    spec: JobSpec, column: Column, rows: int, parent_loss: str | None
-) -> tuple[str, Target, list[Notice]]:
-    """Return the name of the loss, how to read the target, and any hints about another loss.
+class Inherited(NamedTuple):
+    """What a warm start's parent knows of the same target, and what the child's own job says anew."""
 
-    `parent_loss` is that of a parent with the same target. A softmax's classes are found later, from the rows.
-    """
+    loss: str
+    target: Target
+    names_loss: bool
+    names_event: bool
+
+
+class ResolvedTarget(NamedTuple):
+    loss: str
+    target: Target  # a softmax's classes are found later, from the rows
+    warnings: list[Notice]
+    has_new_labels: bool = False  # that change what a parent's two classes mean; the rows must show they are no strays
+
+
+def resolve_target(spec: JobSpec, column: Column, rows: int, parent: Inherited | None) -> ResolvedTarget:
     name, values = column.name, column.values or []
     if column.missing == rows:
         raise Invalid("no_target_values", f"The target {name!r} is missing in every row.")
     if column.stray and spec.positive is None and spec.model.loss != "softmax":
         raise stray_cell(column, "Fix the cell, or empty it.")
-    classes = distinct_classes(values, MISSING_WORDS)
-    if len(classes) == 1 and len(distinct_classes(values, set())) == 2:
-        classes = distinct_classes(values, set())  # of two values such as "NA" and "EU", neither means missing
-    missing = sorted(MISSING_WORDS - {label.casefold() for label in classes})
-    loss = _automatic(spec, column, classes, rows, parent_loss) if spec.model.loss == "auto" else spec.model.loss
+    theirs = parent.target if parent and parent.target.classes is not None else None
+    missing = set(theirs.for_new_rows().missing) if theirs else missing_words(values)
+    missing -= {class_key(label) for label in _listed(spec.positive)}
+    classes = distinct_classes(values, missing)
+    loss = _automatic(spec, column, classes, rows, parent) if spec.model.loss == "auto" else spec.model.loss
     family = FAMILIES[loss]
     kind = family.target
     if spec.positive is not None and kind != "two classes":
@@ -40,17 +52,23 @@ def resolve_target(
     if spec.model.class_weight and not family.classifies:
         raise Invalid("bad_target", f"`model.class_weight` needs classes, but the loss is {loss}.")
     if not family.classifies:
-        check_numbers(column, f"The target of {loss} loss", kind)
-        return loss, Target(name=name), _hints(column, classes, rows) if spec.model.loss == "auto" else []
-    if len(classes) == 1 and not _is_proportion(column, loss, spec):
+        why = ", which `exposure` calls for," if spec.exposure and spec.model.loss == "auto" else ""
+        check_numbers(column, f"The target of {loss} loss{why}", kind)
+        hints = _hints(column, classes, rows) if spec.model.loss == "auto" and loss == "squared" else []
+        return ResolvedTarget(loss, Target(name=name), hints + _exposure_warnings(spec, loss) + _changed(parent, loss))
+    if kind == "two classes" and _is_proportion(column, loss, spec, parent):
+        check_proportions(column)
+        return ResolvedTarget(loss, Target(name=name), [])
+    if len(classes) == 1:
         raise one_class(name, classes[0])
     if kind == "classes":
         enforce("classes", column.distinct or 0, f"The target {name!r} has too many values")
         if column.type not in ("number", "category") or (column.type == "number" and not (column.whole or values)):
             raise Invalid("bad_target", f"The target {name!r} holds neither classes nor, for this loss, numbers.")
-        return loss, Target(name=name, missing=missing, classes=[]), []
-    if _is_proportion(column, loss, spec):
-        return loss, Target(name=name), []
+        changed = _changed(parent, loss)
+        return ResolvedTarget(loss, Target(name=name, missing=sorted(missing), classes=[]), changed, bool(changed))
+    if parent and parent.target.positive and (kept := _keeping_the_event(spec, column, classes, loss, parent)):
+        return kept
     if spec.positive is None and len(classes) != 2:
         found = f"the values {listing(classes)}" if classes else "many values"
         fix = "Name those that count as the event in `positive`."
@@ -58,36 +76,104 @@ def resolve_target(
             "bad_target", f"{loss.capitalize()} loss needs two classes, but the target {name!r} has {found}. {fix}"
         )
     events = classes[1:] if spec.positive is None else _events(spec.positive, column, classes)
+    return ResolvedTarget(loss, _binary(column, classes, events, missing), [])
+
+
+def _binary(column: Column, classes: list[str], events: list[str], missing: set[str]) -> Target:
     keys = [event.casefold() for event in events]
     others = [label for label in classes if label.casefold() not in keys]
     # Where `positive` merges several values, the two classes are "not the event" and "the event".
     pair = [others[0], events[0]] if len(others) == len(events) == 1 else ["false", "true"]
-    written = as_written(pair, column.type == "number")
-    return loss, Target(name=name, positive=keys, missing=sorted(set(missing) - set(keys)), classes=written), []
+    return Target(
+        name=column.name,
+        positive=keys,
+        others=[label.casefold() for label in others] or None,
+        missing=sorted(missing),
+        classes=as_written(pair, column.type == "number"),
+    )
 
 
-def _automatic(spec: JobSpec, column: Column, classes: list[str], rows: int, parent_loss: str | None) -> str:
+def _keeping_the_event(
+    spec: JobSpec, column: Column, classes: list[str], loss: str, parent: Inherited
+) -> ResolvedTarget | None:
+    """Return the target of a child whose parent has two classes, or None if the child chooses its event afresh."""
+    theirs = parent.target.for_new_rows()
+    matched = matched_labels(theirs, classes)
+    if parent.names_event:
+        if not theirs.merges_labels or {*map(class_key, _listed(spec.positive))} != {*(theirs.positive or [])}:
+            return None
+        # The job says again what the event is, and so that any new label is not.
+        new = [label.casefold() for label in classes if label.casefold() not in theirs.labels]
+        others = [*theirs.others, *new] if theirs.others and classes else None
+        return ResolvedTarget(loss, parent.target.replace(others=others), [])
+    if not matched and (classes or not theirs.merges_labels):
+        if spec.model.traits.is_linear or spec.positive is not None:
+            raise foreign_labels(theirs, classes)
+        return None  # a network learns a new head
+    if theirs.merges_labels or not (event := inherited_event(theirs, classes)):
+        return ResolvedTarget(loss, theirs, [])  # any other label is refused once its row is known
+    target = _binary(column, classes, [event], set(theirs.missing))
+    if len(matched) == len(classes):
+        return ResolvedTarget(loss, target, [])
+    message = (
+        f"The parent's classes {listing(theirs.classes or [])} are taken to be {listing(target.classes or [])} here."
+    )
+    return ResolvedTarget(loss, target, [Notice(code="class_renamed", message=message)], has_new_labels=True)
+
+
+def _automatic(spec: JobSpec, column: Column, classes: list[str], rows: int, parent: Inherited | None) -> str:
     if spec.positive is not None:
         return "logistic"
-    if parent_loss == "softmax":  # so that a class that is absent now is kept
-        return "softmax"
-    if column.type != "number":
+    if parent and parent.target.positive:
+        # A third word may be a new class. A third number is a stray, unless a network meets wholly new labels.
+        is_new_task = not spec.model.traits.is_linear and not matched_labels(parent.target, classes)
+        has_more = len(classes) > 2 and len(matched_labels(parent.target, classes)) < len(classes)
+        return "softmax" if has_more and (column.type != "number" or is_new_task) else parent.loss
+    if parent and not (spec.exposure and FAMILIES[parent.loss].link is IDENTITY):
+        return parent.loss
+    if column.type != "number" and not parent:
         return "logistic" if 0 < len(classes) <= 2 else "softmax"
-    if classes in (["0"], ["1"], ["0", "1"], ["-1", "1"]):
+    if classes in (["0"], ["1"], ["0", "1"], ["-1", "1"]) and not parent:
         return "logistic"
-    return "logistic" if len(classes) == 2 and (rows - column.missing >= 20 or parent_loss == "logistic") else "squared"
+    if spec.exposure:  # only a log link makes the prediction proportional to it
+        return "poisson" if column.whole else "tweedie"
+    return "logistic" if len(classes) == 2 and rows - column.missing >= 20 else "squared"
 
 
-def _is_proportion(column: Column, loss: str, spec: JobSpec) -> bool:
+def _changed(parent: Inherited | None, loss: str) -> list[Notice]:
+    if not parent or parent.names_loss or loss == parent.loss:
+        return []
+    why = "the target has a new class" if loss == "softmax" else "`exposure` needs a log link"
+    return [Notice(code="loss_changed", message=f"The parent's loss is {parent.loss}. This job's is {loss}, as {why}.")]
+
+
+def _exposure_warnings(spec: JobSpec, loss: str) -> list[Notice]:
+    if not spec.exposure or FAMILIES[loss].link is not IDENTITY:
+        return []
+    effect = f"With {loss} loss the logarithm of the exposure is added to the prediction, "
+    effect += "which suits only a target that is a logarithm."
+    fix = "For a prediction in proportion to the exposure, use poisson, tweedie or gamma."
+    return [Notice(code="exposure_not_proportional", message=f"{effect} {fix}")]
+
+
+def _is_proportion(column: Column, loss: str, spec: JobSpec, parent: Inherited | None) -> bool:
     """Whether the target is a share of successes. As in R, the weight is then the number of trials."""
+    if FAMILIES[loss].link is not LOGIT or spec.positive is not None:
+        return False
+    if parent and parent.loss == loss and (parent.target.classes is None or not parent.names_loss):
+        return parent.target.classes is None
     within = column.type == "number" and not column.whole and 0 <= (column.min or 0) <= (column.max or 0) <= 1
-    return (
-        within
-        and loss == spec.model.loss
-        and FAMILIES[loss].link is LOGIT
-        and spec.positive is None
-        and column.values != ["0", "1"]
-    )
+    return within and loss == spec.model.loss and column.values != ["0", "1"]
+
+
+def check_proportions(column: Column) -> None:
+    check_numbers(column, "A proportion", "not negative")
+    if (column.max or 0) > 1:
+        raise Invalid("bad_cell", f"A proportion may not be above 1, but column {column.name!r} holds {column.max:g}.")
+
+
+def _listed(positive: Label | list[Label] | None) -> list[Label]:
+    return positive if isinstance(positive, list) else [] if positive is None else [positive]
 
 
 def _hints(column: Column, classes: list[str], rows: int) -> list[Notice]:
@@ -110,7 +196,7 @@ def distinct_classes(labels: list[str], missing: frozenset[str] | set[str]) -> l
 
 def _events(positive: Label | list[Label], column: Column, classes: list[str]) -> list[str]:
     spelled = {label.casefold(): label for label in reversed(column.values or [])}
-    events = {str(label_of(value)) for value in (positive if isinstance(positive, list) else [positive])}
+    events = {str(label_of(value)) for value in _listed(positive)}
     for event in events:
         if spelled and event.casefold() not in spelled:
             message = f"`positive`: the target {column.name!r} has no value {event!r}."

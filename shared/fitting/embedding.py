@@ -83,6 +83,9 @@ class EmbeddingTraining:
     def named(self, parameters: Array) -> None:
         return None
 
+    def stored_objective(self, position: Position, stop_reason: str) -> float:
+        return position.state.at.value
+
     def finish(self, position: Position, stop_reason: str) -> Outcome:
         encoding, positions = self.context.encoding, position.state.at.parameters.reshape(-1, 2)
         model = FittedModel(

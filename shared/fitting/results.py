@@ -1,23 +1,17 @@
-"""From a solver's parameters back to a model's layers, standard errors and spec, in the user's terms."""
+"""From a solver's parameters back to a model's layers and spec, in the user's terms."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from thalweg.shared.fitting.context import FitContext
 from thalweg.shared.fitting.posing import PosedProblem
-from thalweg.shared.learn.inference import covariance_root
-from thalweg.shared.learn.objective import Risk
-from thalweg.shared.learn.solvers.curvature import affords_hessian, centred_inputs
-from thalweg.shared.models.model import Uncertainty
+from thalweg.shared.learn.solvers.curvature import centred_inputs
 from thalweg.shared.records import Array
 from thalweg.shared.spec.base import Label
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.losses import LOSSES
 from thalweg.shared.tables.cells import label_of, sorted_labels
-
-_MAX_PARAMETERS_WITH_ERRORS = 500
 
 
 def layers_of(context: FitContext, posed: PosedProblem, parameters: Array) -> list[Array]:
@@ -52,36 +46,8 @@ def with_absent_classes(
     return [*layers[:-1], np.column_stack([columns[label] for label in classes])], classes
 
 
-def uncertainty_of(
-    context: FitContext, posed: PosedProblem, risk: Risk, parameters: Array, pearson: float
-) -> Uncertainty | None:
-    """Return standard errors, if the fit is one of maximum likelihood. `pearson` sums the squared Pearson residuals."""
-    penalty, topology, likelihood = posed.problem.penalty, context.topology, risk.loss.family.likelihood
-    is_adjusted = penalty.l2.any() or not penalty.is_smooth or posed.absent_classes or context.spec.model.class_weight
-    if is_adjusted or not (
-        likelihood and topology.is_linear and affords_hessian(risk.design, _MAX_PARAMETERS_WITH_ERRORS)
-    ):
-        return None
-    estimated = penalty.free.copy()
-    if topology.outputs > 1:
-        estimated[:: topology.outputs] = False  # the first class is the reference
-    freedom = context.rows - int(estimated.sum())
-    if freedom <= 0 or not estimated.any():
-        return None
-    is_known = likelihood == "known dispersion"
-    dispersion = context.rows / context.statistics.target.weight if is_known else pearson / freedom
-    spread = covariance_root(risk, parameters, estimated).reshape(topology.inputs, -1)
-    in_units = context.encoding.coefficients(spread).reshape(topology.inputs, topology.outputs, -1)
-    errors = np.linalg.norm(in_units, axis=2) * math.sqrt(dispersion * risk.scale / context.rows)
-    if not np.isfinite(errors).all():
-        return None
-    return Uncertainty(
-        std_errors=errors * estimated.reshape(errors.shape), degrees_of_freedom=None if is_known else freedom
-    )
-
-
 def resolved_spec(context: FitContext, posed: PosedProblem) -> JobSpec:
-    """Return a spec that gives the same fit, with no `auto` left in it but the optimizer's name."""
+    """Return a spec that gives the same fit, with no `auto` left in it but the optimizer's name and `model.errors`."""
     spec, encoding, target = context.spec, context.encoding, context.encoding.response.target
     loss, penalized = posed.problem.loss, posed.regularization.features
     model: dict[str, Any] = {"loss": loss.name, "l2": posed.regularization.l2}

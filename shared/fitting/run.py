@@ -7,6 +7,7 @@ from thalweg.shared.fitting.checkpoint import Checkpoint, upgraded
 from thalweg.shared.fitting.context import FitContext
 from thalweg.shared.fitting.data import training_data
 from thalweg.shared.fitting.embedding import EmbeddingTraining
+from thalweg.shared.fitting.labels import check_training_labels
 from thalweg.shared.fitting.supervised import SupervisedTraining
 from thalweg.shared.fitting.training import Training
 from thalweg.shared.learn.architecture import Supervised
@@ -18,6 +19,7 @@ class Run:
     def __init__(self, context: FitContext, unpacked_checkpoint: dict[str, Any] | None) -> None:
         saved = upgraded(unpacked_checkpoint) if unpacked_checkpoint else None
         self.rows, self.separated = context.rows, bool(saved and saved["separated"])
+        check_training_labels(context)
         self.training: Training = (
             SupervisedTraining(context, training_data(context), self.separated)
             if isinstance(context.roles.architecture, Supervised)
@@ -26,6 +28,7 @@ class Run:
         self._began = time.monotonic() - (saved["seconds"] if saved else 0)
         descent = self.training.descent
         self.position = descent.restore(saved["position"]) if saved else descent.start()
+        self._reported_seconds = self.seconds  # limits go by this, so that a report knows whether it is the last
 
     @property
     def seconds(self) -> float:
@@ -45,7 +48,7 @@ class Run:
         """A replay goes at least as far as clients have already seen, whatever the clock or a new limit says."""
         if self.position.step < last_reported_step and not self.position.state.verdict:
             return None
-        return self.training.descent.stop_reason(self.position, self.seconds)
+        return self.training.descent.stop_reason(self.position, self._reported_seconds)
 
     def resolved_spec(self) -> JobSpec:
         descent = self.training.descent
@@ -55,9 +58,12 @@ class Run:
     def report(self, workers: int) -> tuple[Point, Progress, Checkpoint]:
         """Describe the current step."""
         position, at, seconds = self.position, self.position.state.at, self.seconds
-        reached = {"step": position.step, "epoch": position.epoch, "loss": at.value}
+        self._reported_seconds = seconds
+        reached = {"step": position.step, "epoch": position.epoch}
+        reason = self.training.descent.stop_reason(position, seconds)
         point = Point(
             **reached,
+            loss=at.value,
             estimated=at.estimated,
             validation_loss=position.validation_loss,
             gradient_norm=at.gradient_norm,
@@ -68,6 +74,7 @@ class Run:
         )
         progress = Progress(
             **reached,
+            loss=self.training.stored_objective(position, reason) if reason else at.value,
             rows_per_second=position.epoch * self.rows / seconds or None,
             eta_seconds=self.training.descent.remaining_seconds(position, seconds),
             workers=workers,

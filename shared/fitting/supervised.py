@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from thalweg.shared.fitting import results, verdicts
+from thalweg.shared.fitting import labels, results, scoring, verdicts
 from thalweg.shared.fitting.context import FitContext
 from thalweg.shared.fitting.data import TrainingData
 from thalweg.shared.fitting.penalties import is_ridge_automatic
 from thalweg.shared.fitting.posing import pose_problem
 from thalweg.shared.fitting.training import Outcome
+from thalweg.shared.fitting.uncertainty import uncertainty_notices, uncertainty_of
 from thalweg.shared.fitting.warm import inherited_state, transfer_report
 from thalweg.shared.learn.architecture import Supervised
 from thalweg.shared.learn.loss import Loss
-from thalweg.shared.learn.metrics import metrics_of
-from thalweg.shared.learn.objective import Risk
+from thalweg.shared.learn.objective import Risk, mean_loss
 from thalweg.shared.learn.problem import Problem
-from thalweg.shared.learn.rounds import Score, Sums
+from thalweg.shared.learn.rounds import Score
 from thalweg.shared.learn.shape import with_best_shape
 from thalweg.shared.learn.solvers.alternating import Alternating
 from thalweg.shared.learn.solvers.descent import Descent, Position
@@ -24,7 +24,8 @@ from thalweg.shared.learn.solvers.solver import ProblemSolver, ShapeEstimate, St
 from thalweg.shared.limits import limits
 from thalweg.shared.models.model import FittedModel
 from thalweg.shared.records import Array
-from thalweg.shared.spec.progress import Metrics, Transfer
+from thalweg.shared.spec.base import Label
+from thalweg.shared.spec.progress import Transfer
 
 _MAX_PARAMETERS_IN_HISTORY = 16
 
@@ -38,6 +39,8 @@ class SupervisedTraining:
         self.solver = self._solver()
         self.descent = Descent(self.solver, limits().job_seconds, self._validation_loss if data.held_out else None)
         self.spec, self.warnings = results.resolved_spec(context, posed), posed.warnings
+        if data.held_out:
+            self.warnings = [*self.warnings, *labels.check_validation_labels(data.held_out, posed.absent_classes)]
         self.transfer: Transfer | None = None
         if carried := posed.carried:
             head = "new" if carried.head is None else "carried"
@@ -75,24 +78,45 @@ class SupervisedTraining:
         (layer,) = results.layers_of(self.context, self.posed, parameters)
         return {self.context.encoding.names[place]: float(layer[place, 0]) for place in np.flatnonzero(shown)}
 
-    def finish(self, position: Position, stop_reason: str) -> Outcome:
-        context, posed, problem, state = self.context, self.posed, self.posed.problem, position.state
-        review, is_unbounded = self.solver.review(state, stop_reason), verdicts.is_unbounded(problem, state)
+    def _kept(self, position: Position, stop_reason: str) -> tuple[Array, Loss]:
+        """Return the parameters and the loss of the model to store."""
+        state = position.state
         parameters, loss = state.at.parameters, self._loss(state.shape)
         if position.best and (self.architecture.keeps_best_epoch or self.descent.limits.patience):
             parameters, loss = position.best.parameters, self._loss(position.best.shape)
         if parameters is not state.at.parameters or stop_reason != "converged":  # the shape may be steps behind
-            loss = with_best_shape(self.data.shards, context.topology, loss, parameters)
-        sums = self.data.shards.ask(Score(topology=context.topology, loss=loss, parameters=parameters))
-        metrics, uncertainty = self._metrics(loss, parameters, sums), None
+            loss = with_best_shape(self.data.shards, self.context.topology, loss, parameters)
+        return parameters, loss
+
+    def stored_objective(self, position: Position, stop_reason: str) -> float:
+        at, problem, topology = position.state.at, self.posed.problem, self.context.topology
+        parameters, loss = self._kept(position, stop_reason)
+        absent = list(self.posed.absent_classes.values())
+        if parameters is at.parameters and loss == self._loss(position.state.shape) and not (at.estimated or absent):
+            return at.value
+        penalty = problem.penalty.evaluate(parameters)[0]
+        if absent:  # they go last, where no row's class points
+            *body, last = results.layers_of(self.context, self.posed, parameters)
+            parameters = self.context.parameters([*body, np.column_stack([last, *absent])])
+            topology = topology.replace(outputs=topology.outputs + len(absent))
+        return problem.scale * mean_loss(self.data.shards, topology, loss, parameters) + penalty
+
+    def finish(self, position: Position, stop_reason: str) -> Outcome:
+        context, data, posed, state = self.context, self.data, self.posed, position.state
+        problem, asked = posed.problem, context.spec.model
+        review, is_unbounded = self.solver.review(state, stop_reason), verdicts.is_unbounded(problem, state)
+        parameters, loss = self._kept(position, stop_reason)
+        sums = data.shards.ask(Score(topology=context.topology, loss=loss, parameters=parameters))
+        has_parent = self.transfer and self.transfer.head == "carried" and not self.spec.init
+        fitted = scoring.fitted_metrics(context, data, loss, parameters, sums, problem.start if has_parent else None)
+        uncertainty = None
         if stop_reason == "converged" and not is_unbounded:
-            risk = Risk(self.data.shards, problem.design, loss, problem.scale)
-            uncertainty = results.uncertainty_of(context, posed, risk, parameters, float(sums.get("pearson", 0)))
-        layers, classes = results.with_absent_classes(
-            results.layers_of(context, posed, parameters),
-            context.encoding.response.target.classes,
-            posed.absent_classes,
-        )
+            risk = Risk(data.shards, problem.design, loss, problem.scale)
+            uncertainty = uncertainty_of(context, posed, risk, parameters, sums)
+        if uncertainty:
+            resolved = self.spec.model.model_copy(update={"errors": uncertainty.kind})
+            self.spec = self.spec.model_copy(update={"model": resolved})
+        layers, classes = self._with_absent_classes(results.layers_of(context, posed, parameters))
         model = FittedModel(
             encoding=context.encoding,
             layers=layers,
@@ -103,24 +127,17 @@ class SupervisedTraining:
             rows=context.rows,
             written=context.spec.model_dump_json(exclude_unset=True),
             uncertainty=uncertainty,
-            **self.solver.warm_state(state, verdicts.is_worse_held_out(metrics))._asdict(),
+            **self.solver.warm_state(state, verdicts.is_worse_held_out(fitted))._asdict(),
         )
+        metrics = fitted
+        if posed.absent_classes or asked.class_weight:
+            parent = self._with_absent_classes(posed.start)[0] if has_parent else None
+            metrics = scoring.stored_metrics(context, data, model, parent)
+            metrics = scoring.with_balanced_loss(metrics, fitted) if asked.class_weight else metrics
         separation = [verdicts.SEPARATION] if is_unbounded else []
-        return Outcome(model, metrics, [*self.warnings, *review, *separation, *verdicts.overfitting(metrics)])
+        found = [*separation, *verdicts.overfitting(fitted), *uncertainty_notices(asked, uncertainty)]
+        return Outcome(model, metrics, [*self.warnings, *review, *found])
 
-    def _metrics(self, loss: Loss, parameters: Array, sums: Sums) -> Metrics:
-        """Return the model's metrics, beside those of the best constant and of the parent."""
-        data, topology, variance = self.data, self.context.topology, self.context.statistics.target.variance
-        margins = data.baseline.margins if loss == data.loss else data.constants.best_margins(loss)
-        others = {"constant": (data.constants.shards, data.constants.topology, margins)}
-        if self.transfer and self.transfer.head == "carried" and not self.spec.init:
-            others["parent"] = data.shards, topology, self.posed.problem.start
-        metrics = {"rows": self.context.rows, **metrics_of(loss.family, sums, variance, data.mean_weight)}
-        for name, (shards, its_topology, its_parameters) in others.items():
-            its_sums = shards.ask(Score(topology=its_topology, loss=loss, parameters=its_parameters))
-            metrics[name] = metrics_of(loss.family, its_sums, variance, data.mean_weight)
-        if rows := data.held_out:
-            metrics["validation"] = {"rows": rows.target.rows, **rows.metrics(topology, loss, parameters)}
-            for name, (_, its_topology, its_parameters) in others.items():
-                metrics["validation"][name] = rows.metrics(its_topology, loss, its_parameters)
-        return metrics
+    def _with_absent_classes(self, layers: list[Array]) -> tuple[list[Array], list[Label] | None]:
+        classes = self.context.encoding.response.target.classes
+        return results.with_absent_classes(layers, classes, self.posed.absent_classes)

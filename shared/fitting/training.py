@@ -32,4 +32,7 @@ class Training(Protocol):
     def named(self, parameters: Array) -> dict[str, float] | None:
         """Return the coefficients by name for the history, if there are few."""
 
+    def stored_objective(self, position: Position, stop_reason: str) -> float:
+        """Return the objective, on all rows, of the model that `finish` would store."""
+
     def finish(self, position: Position, stop_reason: str) -> Outcome: ...

@@ -7,6 +7,7 @@ import numpy as np
 
 from thalweg.shared.errors import Invalid, listing
 from thalweg.shared.features.encoding import INTERCEPT, Encoding
+from thalweg.shared.features.inherited_target import matched_labels
 from thalweg.shared.features.response import Target, class_key
 from thalweg.shared.features.vocabulary import places_among
 from thalweg.shared.fitting.context import FitContext
@@ -82,6 +83,8 @@ def _carry_head(
     by_class = dict(zip(map(class_key, theirs), columns, strict=False))
     keys = [class_key(label) for label in classes]
     shared = [key in by_class for key in keys]
+    if is_same_task and target.positive and (sign := _sign_of_event(parent.encoding.response.target, target)):
+        return sign * last, {}
     if len(parent.layers) > 1 and not (is_same_task and (any(shared) or not classes)):
         return None, {}
     if target.is_multiclass and any(shared):
@@ -90,6 +93,15 @@ def _carry_head(
     if classes and all(shared) and (is_same_task or parent.is_multiclass):
         return (by_class[keys[1]] - by_class[keys[0]])[:, None], {}
     return last if last.shape[1] == target.outputs == 1 else None, {}
+
+
+def _sign_of_event(parent: Target, child: Target) -> int:
+    """Return 1 if the labels that two binary targets share are on the same sides, -1 if on opposite ones, or else 0."""
+    if parent.positive is None:
+        return 0
+    shared = matched_labels(parent, list(child.labels))
+    signs = {1 if child.labels[label] == parent.labels[key] else -1 for label, key in shared.items()}
+    return signs.pop() if len(signs) == 1 else 0
 
 
 def is_transfer(context: FitContext) -> bool:

@@ -1,6 +1,7 @@
 """What the rows can and cannot tell of a linear model's parameters."""
 
 import math
+from itertools import permutations
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -69,7 +70,27 @@ def covariance_root(risk: Risk, parameters: Array, estimated: Array) -> Array:
     information, unless the loss's shape was estimated too. Then it is the observed one, of the joint likelihood.
     """
     limits = risk.loss.family.estimated_shape
-    measure: Measure = "observed" if limits else "expected"
+    spread = _inverse_root(risk, parameters, estimated, "observed" if limits else "expected")
+    if limits and limits.low < risk.loss.shape < limits.high:  # at a limit, the shape is as good as fixed
+        return _with_shape_uncertainty(risk, parameters, spread)
+    return spread
+
+
+def sandwich_root(risk: Risk, parameters: Array, estimated: Array) -> Array:
+    """Like `covariance_root`, for H^-1 M H^-1, where M sums the outer product of each row's gradient.
+
+    This holds whatever the target's variance is. H is the observed information, with the loss's shape taken as known.
+    """
+    inputs, outputs = risk.design.topology.shapes[0]
+    spread = _inverse_root(risk, parameters, estimated, "observed")
+    scatter = curvature.hessian(risk, parameters, "scatter").reshape(inputs, outputs, inputs, outputs)
+    for k, j in permutations(range(outputs), 2):  # this block holds -(a - b)^2, and ab = (a^2 + b^2 - (a - b)^2) / 2
+        scatter[:, k, :, j] = (scatter[:, k, :, k] + scatter[:, j, :, j] + scatter[:, k, :, j]) / 2
+    values, vectors = np.linalg.eigh(spread.T @ scatter.reshape(len(parameters), -1) @ spread)
+    return np.asarray(spread @ vectors * np.sqrt(np.maximum(values, 0)))
+
+
+def _inverse_root(risk: Risk, parameters: Array, estimated: Array, measure: Measure) -> Array:
     matrix = curvature.hessian(risk, parameters, measure)[np.ix_(estimated, estimated)]
     root = factor(matrix, np.ones(len(matrix), bool))
     is_ill_conditioned = least_remainder(root) < curvature.WELL_CONDITIONED
@@ -77,8 +98,6 @@ def covariance_root(risk: Risk, parameters: Array, estimated: Array) -> Array:
         root = triangle_of(curvature.root_by_qr(risk, parameters, measure)[:, estimated])
     spread = np.zeros((len(parameters), len(root)))
     spread[estimated] = solve_triangular(root, np.eye(len(root)))
-    if limits and limits.low < risk.loss.shape < limits.high:  # at a limit, the shape is as good as fixed
-        return _with_shape_uncertainty(risk, parameters, spread)
     return spread
 
 

@@ -88,7 +88,8 @@ class Gradient(_Question):
 
 
 # Each row's weight in a curvature matrix: its observed second derivative, the expected one (Fisher's), or 1.
-Measure = Literal["observed", "expected", "flat"]
+# With "scatter" it is the square of its slope or, for two outputs, of the difference between their slopes.
+Measure = Literal["observed", "expected", "flat", "scatter"]
 
 
 class _CurvatureQuestion(_Question):
@@ -105,6 +106,8 @@ class _CurvatureQuestion(_Question):
         if self.measure == "expected" and not family.classifies:  # a classifier's does not depend on the target
             target = apply_to(family.link.inverse, margin[0])
         _, slope, curve = loss_by_row(self.loss, margin, target)
+        if self.measure == "scatter":
+            return [(weight * (slope[k] if k == j else slope[k] - slope[j])) ** 2 for k, j in pairs]
 
         def probability(k: int) -> Array:
             return np.asarray(np.maximum(slope[k] + (target == k), 0))
@@ -153,7 +156,7 @@ class Root(_CurvatureQuestion):
 
 
 class LocalSteps(_Question):
-    """Minibatch updates on this shard alone. The answer is how far they move the state, weighted by its rows."""
+    """Minibatch updates on this shard alone. The answer is how far they move the state, times `shard_weight`."""
 
     kind: Literal["local_steps"] = "local_steps"
     loss: Loss
@@ -167,21 +170,23 @@ class LocalSteps(_Question):
     first_batch: int
     done: int  # the updates before these
     rates: Array  # one for each update
+    shard_weight: float | None  # None weighs as release 0.1.0 did: each batch the same, and a shard by its rows
 
     def _answer(self, shard: Shard, index: int) -> Sums:
         topology, random = self.topology, np.random.default_rng([*self.order, index])
         starts = random.permutation(np.arange(0, shard.rows, self.batch_size))[self.first_batch :][: len(self.rates)]
         stops = np.minimum(starts + self.batch_size, shard.rows)
         batches = np.column_stack([starts, stops, np.full(len(starts), random.integers(1, 2**62))])
+        fullness = (stops - starts) / self.batch_size if self.shard_weight else np.ones(len(starts))
         before = np.vstack([self.parameters, self.moments])
         state, seen = before.copy(), np.array([0, 0, (stops - starts).sum()], float)
         linear.descend(
             shard.inputs, *shard.response, COMPILED_LOSSES[self.loss.name], self.loss.shape,
-            topology_argument(topology), compiled(gradient_kernel(topology), shard.numbers.dtype), batches,
+            topology_argument(topology), compiled(gradient_kernel(topology), shard.numbers.dtype), batches, fullness,
             UPDATES[self.rule], state, self.scale, self.penalty, self.done, self.rates, self.constants, seen,
         )  # fmt: skip
         state -= before
-        state *= shard.rows
+        state *= self.shard_weight or shard.rows
         return {"movement": state, "seen": seen}
 
 
@@ -200,6 +205,21 @@ class Score(_Question):
             add(sums, {"loss": np.array(weight @ value), "weight": np.array(weight.sum())})
             add(sums, {} if self.loss_only else score_sums(self.loss, margin, target, weight))
         return sums
+
+
+class Pearson(_Question):
+    """A classifier's squared Pearson residuals, summed. `Score` has this sum for the other losses."""
+
+    kind: Literal["pearson"] = "pearson"
+    loss: Loss
+
+    def _answer(self, shard: Shard, index: int) -> Sums:
+        total = 0.0
+        for margin, target, weight in self._blocks(shard):
+            value, slope, curve = loss_by_row(self.loss, margin, target)
+            # Over all classes, (y - p)^2 / p adds up to 1 / p - 1 for the row's own class.
+            total += weight @ (np.expm1(value) if len(margin) > 1 else slope[0] ** 2 / np.maximum(curve[0], 1e-300))
+        return {"pearson": np.array(total)}
 
 
 class LossByShape(_Question):
@@ -250,7 +270,7 @@ class Project(_Question):
 
 
 Question = Annotated[
-    Gradient | Curvature | Root | LocalSteps | Score | LossByShape | Project, Field(discriminator="kind")
+    Gradient | Curvature | Root | LocalSteps | Score | Pearson | LossByShape | Project, Field(discriminator="kind")
 ]
 
 

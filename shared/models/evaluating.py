@@ -1,22 +1,36 @@
 """Scores a model on rows that it was not fitted to."""
 
+from collections import Counter
+
 import numpy as np
 
 from thalweg.shared.errors import Invalid
 from thalweg.shared.features.compatibility import check_table, columns_of
 from thalweg.shared.features.encoding import Encoding
+from thalweg.shared.features.expressions import columns_read
+from thalweg.shared.features.response import Target
+from thalweg.shared.features.targets import check_proportions
+from thalweg.shared.learn.expressions import Scope
 from thalweg.shared.learn.family import Family
 from thalweg.shared.learn.loss import Loss
 from thalweg.shared.learn.metrics import metrics_of
 from thalweg.shared.learn.objective import mean_loss
 from thalweg.shared.learn.rounds import Score
 from thalweg.shared.learn.topology import Topology
+from thalweg.shared.models.labels import check_profile, parts_of, refuse_labels, unknown_labels
 from thalweg.shared.models.model import FittedModel
-from thalweg.shared.records import Array
+from thalweg.shared.models.predicting import unseen_warnings
+from thalweg.shared.records import Array, Record
 from thalweg.shared.shards.cache import ShardCache
 from thalweg.shared.shards.layout import Layout
+from thalweg.shared.spec.base import Notice
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.progress import Metrics
+
+
+class Scores(Record):
+    metrics: Metrics
+    warnings: list[Notice]
 
 
 class HeldOut:
@@ -25,15 +39,40 @@ class HeldOut:
     def __init__(
         self, cache: ShardCache, encoding: Encoding, family: Family, class_weights: Array | None = None
     ) -> None:
-        check_table(encoding, *columns_of(cache.dataset), family)
-        statistics = cache.statistics(encoding.response, [])
+        profile, table_rows = columns_of(cache.dataset)
+        check_table(encoding, profile, table_rows, family)
+        target = encoding.response.target.for_new_rows()
+        column = next(column for column in profile if column.name == target.name)
+        check_profile(target, column)
+        if family.classifies and target.classes is None:
+            check_proportions(column)
+        self.cache, self.encoding = cache, _with_target(encoding, target)
+        statistics = cache.statistics(self.encoding.response, [])
         self.target, self.left_out = statistics.target, statistics.offered - statistics.target.rows
         if not self.target.rows:
+            self.check_labels()
             raise Invalid("no_target_values", "None of the rows to score on has a target that the model knows.")
+        self.labelled = self.target  # includes the rows of a class that a split has held out whole
+        if self.left_out and cache.split and target.is_multiclass:
+            any_label = Target(name=target.name, positive=[], missing=target.missing)
+            self.labelled = cache.statistics(encoding.response.replace(target=any_label), []).target
         entries_per_row = sum(float(np.minimum(bag.means**2 + bag.spreads**2, 1).sum()) for bag in encoding.bags)
-        rows = self.target.rows
+        rows, weights = self.target.rows, np.ones(1) if class_weights is None else class_weights
         layout = Layout.of(encoding, rows, rows * entries_per_row, JobSpec(), reweighted=class_weights is not None)
-        self.shards = cache.shards(statistics, encoding, layout, np.ones(1) if class_weights is None else class_weights)
+        self.shards = cache.shards(statistics, self.encoding, layout, weights)
+
+    @classmethod
+    def for_model(cls, model: FittedModel, cache: ShardCache) -> "HeldOut":
+        assert model.loss is not None
+        # The model may have kept classes from its parent that its own rows lacked.
+        target = model.encoding.response.target.replace(classes=model.classes)
+        return cls(cache, _with_target(model.encoding, target), model.loss.family)
+
+    def check_labels(self) -> None:
+        """Refuse a label that the model does not know."""
+        target = self.encoding.response.target
+        if self.left_out and target.classes and self.cache.split is None:
+            refuse_labels(target, unknown_labels(self.cache, target))
 
     def mean_loss(self, topology: Topology, loss: Loss, parameters: Array) -> float:
         topology, parameters = _with_unseen(topology, parameters)
@@ -42,7 +81,14 @@ class HeldOut:
     def metrics(self, topology: Topology, loss: Loss, parameters: Array) -> Metrics:
         topology, parameters = _with_unseen(topology, parameters)
         sums = self.shards.ask(Score(topology=topology, loss=loss, parameters=parameters))
-        return metrics_of(loss.family, sums, self.target.variance, 1.0)
+        metrics = metrics_of(loss.family, sums, self.target.variance, 1.0)
+        if self.labelled.rows > self.target.rows:  # the model is wrong in each row of a class that it lacks
+            metrics["accuracy"] *= self.target.weight / self.labelled.weight
+        return metrics
+
+
+def _with_target(encoding: Encoding, target: Target) -> Encoding:
+    return encoding.replace(response=encoding.response.replace(target=target))
 
 
 def _with_unseen(topology: Topology, parameters: Array) -> tuple[Topology, Array]:
@@ -53,12 +99,27 @@ def _with_unseen(topology: Topology, parameters: Array) -> tuple[Topology, Array
     return topology.replace(inputs=inputs + 1), np.insert(parameters, inputs * outputs, np.zeros(outputs))
 
 
-def evaluate(model: FittedModel, cache: ShardCache) -> Metrics:
+def parameters_in(encoding: Encoding, layers: list[Array]) -> Array:
+    """Convert layers, as a model stores them, to the vector that scores them on shards of this encoding."""
+    return np.concatenate([layer.ravel() for layer in (encoding.parameters(layers[0]), *layers[1:])])
+
+
+def evaluate(model: FittedModel, cache: ShardCache) -> Scores:
     assert model.loss is not None
-    encoding, response = model.encoding, model.encoding.response
-    if model.is_multiclass:  # the model may have kept classes from its parent that its own rows lacked
-        encoding = encoding.replace(response=response.replace(target=response.target.replace(classes=model.classes)))
-    rows, (first, *later) = HeldOut(cache, encoding, model.loss.family), model.layers
-    parameters = np.concatenate([layer.ravel() for layer in (encoding.parameters(first), *later)])
-    metrics = rows.metrics(model.topology, model.loss, parameters)
-    return {"rows": rows.target.rows, "rows_left_out": rows.left_out, **metrics}
+    rows = HeldOut.for_model(model, cache)
+    rows.check_labels()
+    metrics = rows.metrics(model.topology, model.loss, parameters_in(model.encoding, model.layers))
+    counts = {"rows": rows.target.rows, "rows_left_out": rows.left_out}
+    return Scores(metrics=counts | metrics, warnings=unseen_warnings(_unseen_levels(model.encoding, cache)))
+
+
+def _unseen_levels(encoding: Encoding, cache: ShardCache) -> Counter[str]:
+    """Count them with the expressions that a prediction counts them with."""
+    lookups = [category.contribution(np.zeros((category.width, 1))) for category in encoding.categories]
+    unseen = Counter[str]()
+    for columns in parts_of(cache, {leaf.column for leaf in columns_read(*lookups)}) if lookups else []:
+        scope = Scope(columns)
+        for lookup in lookups:
+            lookup.evaluate(scope)
+        unseen.update(scope.unseen)
+    return unseen

@@ -11,6 +11,7 @@ from thalweg.shared.learn.links import IDENTITY, Link
 from thalweg.shared.learn.loss import Loss
 from thalweg.shared.learn.topology import Topology
 from thalweg.shared.records import Array, Record
+from thalweg.shared.spec.architecture import ErrorKind
 from thalweg.shared.spec.base import Label
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.optimizer import Optimizer
@@ -19,6 +20,8 @@ from thalweg.shared.spec.optimizer import Optimizer
 class Uncertainty(Record):
     std_errors: Array  # shaped like the first layer; 0 where a coefficient was not estimated
     degrees_of_freedom: int | None  # None where the dispersion is known
+    kind: ErrorKind = "model"
+    dispersion: float | None = None  # Pearson's estimate
 
 
 class FittedModel(Record):

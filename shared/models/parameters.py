@@ -26,6 +26,7 @@ def parameters_of(model: FittedModel) -> Parameters:
         estimated = model.uncertainty.std_errors > 0
         found["std_errors"] = _by_name(model, model.uncertainty.std_errors, estimated)
         found["p_values"] = _by_name(model, p_values(model.layers[0], model.uncertainty), estimated)
+        found |= {"errors": model.uncertainty.kind, "dispersion": model.uncertainty.dispersion}
     return Parameters(**found)
 
 

@@ -9,6 +9,7 @@ from thalweg.shared.spec.losses import LOSSES
 
 Strength = Annotated[float, Field(ge=0, le=1e12)]
 Activation = Literal["relu", "tanh", "softplus"]
+ErrorKind = Literal["model", "quasi", "robust"]
 
 
 class ModelType(NamedTuple):
@@ -23,7 +24,7 @@ _OBJECTIVE = ("loss", "l2", "reduction", "class_weight")
 
 # The registry of kinds of model. Each is defined by the file of the same name in learn/architectures.
 MODEL_TYPES = {
-    "linear": ModelType(("l1", "penalize", "intercept", *_OBJECTIVE), is_linear=True),
+    "linear": ModelType(("l1", "penalize", "intercept", "errors", *_OBJECTIVE), is_linear=True),
     "mlp": ModelType((*_OBJECTIVE, "hidden", "activation", "dropout")),
     "tsne": ModelType(("perplexity",), has_target=False),
 }
@@ -42,6 +43,9 @@ class ModelSpec(Request):
     standardize: bool = True
     reduction: Literal["mean", "sum"] = "mean"
     class_weight: Literal["balanced"] | None = Field(None, description="`balanced`: each class weighs the same.")
+    errors: Literal["auto", ErrorKind] = Field(
+        "auto", description="Which standard errors. `auto` corrects the model's own for clear overdispersion."
+    )
     hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field([100], min_length=1, max_length=16)
     activation: Activation = "relu"
     dropout: float = Field(0, ge=0, le=0.95)

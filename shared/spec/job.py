@@ -79,6 +79,8 @@ class JobSpec(Request):
         usable = columns - {self.target or parent.target}
         theirs = {field: _within(value, usable) if field in roles else value for field, value in theirs.items()}
         own_model = mine.get("model", {})
+        if same_target and own_model.get("loss") == "auto":  # for the same target, that means the parent's
+            del own_model["loss"]
         model = parent.model.model_dump(exclude_unset=True, exclude=set() if same_target else {"loss", "class_weight"})
         model["penalize"] = None if "l2" in own_model else _within(model.get("penalize"), usable)
         unusable = set(ModelSpec.model_construct(**model | own_model).misplaced())

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, computed_field, model_validator
 
+from thalweg.shared.spec.architecture import ErrorKind
 from thalweg.shared.spec.base import UNDER_WAY, InlineData, Label, Name, Notice, Reply, Request, one_of
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.losses import LOSSES
@@ -45,6 +46,10 @@ class Parameters(Reply):
     )
     std_errors: ByName | None = Field(None, description="Where the fit is one of maximum likelihood.")
     p_values: ByName | None = None
+    errors: ErrorKind | None = Field(None, description="The kind of the standard errors.")
+    dispersion: float | None = Field(
+        None, description="Pearson's estimate: the target's variance, over what the loss assumes. Null for classes."
+    )
     scales: dict[str, float] = Field({}, description="The standard deviation of what each coefficient multiplies.")
     inputs: list[str] | None = Field(None, description="Of a network's first layer.")
     layers: list[Layer] | None = None
@@ -112,6 +117,7 @@ class Evaluation(Reply):
     model: str
     status: EvaluationStatus
     metrics: Metrics | None
+    warnings: list[Notice] = Field([], description="Those that predicting these rows gives.")
     error: Notice | None
 
     @property

@@ -34,7 +34,7 @@ class History(Reply):
 class Progress(Reply):
     step: int
     epoch: float
-    loss: float
+    loss: float = Field(description="The objective. At the last step, that of the model that is stored, on all rows.")
     rows_per_second: float | None
     eta_seconds: float | None
     workers: int

@@ -4,6 +4,7 @@ import copy
 import itertools
 import math
 import random
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -13,21 +14,27 @@ from thalweg.shared.errors import Invalid
 from thalweg.shared.spec.base import UNDER_WAY, Name, Notice, Reply, Request
 from thalweg.shared.spec.explaining import explain
 from thalweg.shared.spec.job import JobRequest, JobSpec
+from thalweg.shared.spec.losses import LOSSES
 from thalweg.shared.spec.status import SweepStatus, TrialStatus
 
 Values = dict[str, Any]
 Choices = Annotated[list[Any], Field(min_length=1)]
 HIGHER_IS_BETTER = ("accuracy", "auc", "r2")
 _FIXED = ("dataset", "data", "target", "validation", "name", "promote")
-_SHAPE_THE_LOSS = {
-    "model.loss",
-    "model.delta",
-    "model.quantile",
-    "model.power",
-    "model.class_weight",
-    "weight",
-    "positive",
-}
+DIFFERENT_LOSSES = "Trials with different losses cannot be compared by loss; set `metric`."
+
+
+def have_one_loss(jobs: Iterable[JobSpec]) -> bool:
+    """Whether the jobs' losses measure the same thing, however their fields were set."""
+
+    def loss_of(job: JobSpec) -> str:
+        model, setting = job.model, LOSSES.get(job.model.loss)
+        chosen_by_exposure = model.loss == "auto" and job.exposure is not None
+        shape = getattr(model, setting) if setting else None
+        loss = model.traits.has_target, model.loss, shape, chosen_by_exposure
+        return repr((loss, model.class_weight, job.weight, job.positive))
+
+    return len(set(map(loss_of, jobs))) <= 1
 
 
 class Range(Request):
@@ -64,8 +71,6 @@ class SweepRequest(Request):
             raise ValueError("give values to try in `grid` or `random`")
         if fixed := [path for path in paths if path.partition(".")[0] in _FIXED]:
             raise ValueError(f"`{fixed[0]}` is the same for all trials")
-        if self.metric == "loss" and _SHAPE_THE_LOSS & set(paths):
-            raise ValueError("trials with different losses cannot be compared by loss; set `metric`")
         if self.folds and (self.job.validation or not self.job.model.traits.has_target):
             raise ValueError("`folds` goes with neither `validation` nor t-SNE")
         return self

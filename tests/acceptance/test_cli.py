@@ -136,3 +136,10 @@ def test_the_cli_and_the_client_start_without_heavy_libraries():
 
 def test_an_uploaded_table_is_fitted_by_its_id(thalweg):
     assert "300 rows" in thalweg("fit", thalweg("upload", "t.csv").stdout.strip(), "--target", "amount").stdout
+
+
+def test_fit_takes_the_kind_of_errors_and_evaluate_warns_of_unseen_levels(thalweg, tmp_path):
+    done = thalweg("fit", "t.csv", "--target", "amount", "--errors", "robust", "--name", "sturdy")
+    assert "Standard errors: robust. Pearson dispersion" in done.stdout
+    mixed(50, levels=6).to_csv(tmp_path / "more.csv", index=False)
+    assert "a level of 'group' that training did not see" in thalweg("evaluate", "sturdy", "more.csv").stderr

@@ -10,6 +10,6 @@ from thalweg.worker.rounds.lead import Coordinator
 
 def evaluate_model(coordinator: Coordinator) -> None:
     store, claim = coordinator.store, coordinator.claim
-    metrics = evaluate(load_model(store, str(claim.model)), ShardCache.of(coordinator, claim.dataset))
+    found = evaluate(load_model(store, str(claim.model)), ShardCache.of(coordinator, claim.dataset))
     with tasks.fenced(store, claim) as connection:
-        tasks.end(connection, claim.kind, claim.subject, EvaluationStatus.SUCCEEDED, metrics=metrics)
+        tasks.end(connection, claim.kind, claim.subject, EvaluationStatus.SUCCEEDED, **found.model_dump())

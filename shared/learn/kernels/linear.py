@@ -159,10 +159,12 @@ def accumulate(
 
 @routine
 def _update(
-    state: Array, rule: Any, gradient: Array, share: float, penalty: Array, t: float, rate: float, constants: Array
-) -> float:
+    state: Array, rule: Any, gradient: Array, share: float, penalty: Array, fullness: float, t: float, rate: float,
+    constants: Array,
+) -> float:  # fmt: skip
     """Update `state` (parameters, first and second moments) once, by `share` of `gradient`, which is overwritten.
 
+    `fullness` scales the gradient and the penalty alike, so that a short batch counts only as much as its rows.
     `penalty` has a column for each parameter. Row 0 says whether weight decay acts on it. Unless all are free and
     unpenalised, rows 1 to 4 hold whether it is free, its l2, the centre of that, and its l1. Rows 5 and 6, if
     present, are its bounds. Return the gradient's squared length.
@@ -172,29 +174,31 @@ def _update(
         square, gradient[j] = square + gradient[j] * gradient[j], share * gradient[j]
     for j in range(0 if is_plain else len(parameters)):
         gradient[j] = penalty[1, j] * (gradient[j] + penalty[2, j] * (parameters[j] - penalty[3, j]))
+    for j in range(0 if fullness == 1 else len(parameters)):
+        gradient[j] *= fullness
     rule(parameters, gradient, state[1], state[2], t, rate, constants, penalty[0])
     for j in range(0 if is_plain else len(parameters)):
-        threshold, w = rate * penalty[4, j], parameters[j]
+        threshold, w = rate * fullness * penalty[4, j], parameters[j]
         parameters[j] = 0.0 if abs(w) <= threshold else w - threshold if w > 0 else w + threshold
     for j in range(len(parameters) if len(penalty) > 5 else 0):
         parameters[j] = min(max(parameters[j], penalty[5, j]), penalty[6, j])
     return square
 
 
-update = kernel((MATRIX, _RULE, VECTOR, REAL, given(REAL, 2), REAL, REAL, _IN))(_update)
+update = kernel((MATRIX, _RULE, VECTOR, REAL, given(REAL, 2), REAL, REAL, REAL, _IN))(_update)
 
 
 @kernel(*[
-    (*signature[:6], TOPOLOGY, types.FunctionType(types.void(*signature)), given(INTEGER, 2), _RULE, MATRIX, REAL,
-     given(REAL, 2), REAL, _IN, _IN, VECTOR)
+    (*signature[:6], TOPOLOGY, types.FunctionType(types.void(*signature)), given(INTEGER, 2), _IN, _RULE, MATRIX,
+     REAL, given(REAL, 2), REAL, _IN, _IN, VECTOR)
     for signature in ACCUMULATING
 ])  # fmt: skip
 def descend(
     inputs: Any, target: Array, weight: Array, offset: Array, loss: Any, shape: float, topology: Any, accumulate: Any,
-    batches: Array, rule: Any, state: Array, scale: float, penalty: Array, done: float, rates: Array, constants: Array,
-    seen: Array,
+    batches: Array, fullness: Array, rule: Any, state: Array, scale: float, penalty: Array, done: float, rates: Array,
+    constants: Array, seen: Array,
 ) -> None:  # fmt: skip
-    """Make an update for each batch (start, stop, seed), by `scale` times its mean gradient.
+    """Make an update for each batch (start, stop, seed), by `scale` times its mean gradient, times its `fullness`.
 
     The batches' losses, and the lengths of their gradients, are added up in `seen`.
     """
@@ -218,9 +222,8 @@ def descend(
             none,
             totals,
         )
-        square = _update(
-            state, rule, gradient, scale / (stop - start), penalty, done + batch + 1, rates[batch], constants
-        )
+        share, t = scale / (stop - start), done + batch + 1
+        square = _update(state, rule, gradient, share, penalty, fullness[batch], t, rates[batch], constants)
         seen[0], seen[1] = totals[0], seen[1] + np.sqrt(square)
         gradient.fill(0)
 

@@ -2,6 +2,9 @@
 
 On small data a round is one update. Otherwise each shard makes a round's updates on its own rows,
 and the round ends on the average of their parameters and moments.
+
+Every row weighs the same. So a short batch counts in proportion to its rows, and the average of the shards is a plain
+one: a larger shard has already moved further.
 """
 
 import math
@@ -40,6 +43,7 @@ class TextbookState(State):
     horizon: float  # the updates that the schedule spans; a resumed job keeps it, even with other limits
     worst_expected: float  # a fit that ends above this loss has diverged
     preconditioner: Preconditioner | None = None  # only to estimate the gap
+    is_even: bool = False  # rows weigh the same; a checkpoint of release 0.1.0 must replay its steps as they were
 
 
 class Textbook:
@@ -62,6 +66,7 @@ class Textbook:
         self.is_adaptive = "epsilon" in self.optimizer.constants()
         self.batch_size = self._batch_size(max(shards.rows))
         self.per_epoch = math.ceil(max(shards.rows) / self.batch_size)
+        self.shard_weight = sum(shards.rows) / int(np.count_nonzero(shards.rows))
         self.per_round = self._updates_per_round(len(shards.rows), is_auto)
         self.limits = self._limits(refit is not None, stops_early)
 
@@ -138,6 +143,7 @@ class Textbook:
             rate=(self.optimizer.learning_rate or self._good_rate()) if is_finite else 0.0,
             horizon=horizon if horizon < math.inf else 1000 * self.per_epoch,
             worst_expected=worst_expected,
+            is_even=True,
         )
         return self._judged(state) if is_finite else state
 
@@ -145,7 +151,7 @@ class Textbook:
         count = min(self.per_round, self.per_epoch - state.updates % self.per_epoch)
         done = state.updates + np.arange(count)
         rates = state.rate * scheduled(self._schedule(state.horizon), done, self.per_epoch, state.horizon)
-        at, moments = self._update(state.at, state.moments, state.updates, rates)
+        at, moments = self._update(state.at, state.moments, state.updates, rates, state.is_even)
         if not at.value <= _DIVERGED * state.worst_expected:
             raise self._divergence(state)
         updates = state.updates + count
@@ -163,14 +169,16 @@ class Textbook:
         return self._judged(state.replace(at=at, rate=rate, preconditioner=None, verdict=None))
 
     @np.errstate(all="ignore")
-    def _update(self, at: Evaluation, moments: Array, done: int, rates: Array) -> tuple[Evaluation, Array]:
+    def _update(
+        self, at: Evaluation, moments: Array, done: int, rates: Array, is_even: bool = True
+    ) -> tuple[Evaluation, Array]:
         """Make one update for each rate. Return the new evaluation and moments."""
         problem = self.problem
         if self.is_full_batch:
             state, gradient = np.vstack([at.parameters, moments]), at.gradient.copy()
-            linear.update(state, UPDATES["gd"], gradient, 1.0, self._penalty, done + 1, rates[0], np.empty(0))
+            linear.update(state, UPDATES["gd"], gradient, 1.0, self._penalty, 1.0, done + 1, rates[0], np.empty(0))
             return self.objective.evaluate(state[0]), moments
-        sums = self.objective.shards.ask(self._local_steps(at.parameters, moments, done, rates))
+        sums = self.objective.shards.ask(self._local_steps(at.parameters, moments, done, rates, is_even))
         movement = sums["movement"] / self.design.rows
         # Averaging can round a parameter past its bound, or a second moment below 0.
         parameters = problem.penalty.project(at.parameters + movement[0])
@@ -181,7 +189,9 @@ class Textbook:
         value, norm = problem.scale * loss / rows + problem.penalty.evaluate(parameters)[0], problem.scale * norm / rows
         return Evaluation(parameters=parameters, value=value, gradient_norm=norm, estimated=True), moments
 
-    def _local_steps(self, parameters: Array, moments: Array, done: int, rates: Array) -> LocalSteps:
+    def _local_steps(
+        self, parameters: Array, moments: Array, done: int, rates: Array, is_even: bool = True
+    ) -> LocalSteps:
         return LocalSteps(
             topology=self.topology,
             loss=self.problem.loss,
@@ -196,6 +206,7 @@ class Textbook:
             first_batch=done % self.per_epoch,
             done=done,
             rates=rates,
+            shard_weight=self.shard_weight if is_even else None,
         )
 
     def _good_rate(self) -> float:
@@ -218,7 +229,7 @@ class Textbook:
         while rate and done < _TRIAL_UPDATES:
             rates = np.full(min(self.per_epoch, _TRIAL_UPDATES - done), rate)
             sums = shards.ask(self._local_steps(state[0], state[1:], done, rates), first)
-            state += sums["movement"] / shards.rows[first - 1]
+            state += sums["movement"] / self.shard_weight
             state[2], done = np.maximum(state[2], 0), done + len(rates)
         loss = mean_loss(shards, self.topology, problem.loss, state[0], first)
         value = problem.scale * loss + problem.penalty.evaluate(state[0])[0]

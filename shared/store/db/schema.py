@@ -178,6 +178,7 @@ evaluations = Table(
     Column("model", Text, nullable=False),
     Column("status", Text, nullable=False),
     Column("metrics", Document),
+    Column("warnings", Document, nullable=False, server_default="[]"),
     Column("error", Document),
     Column("finished_at", Double),
 )

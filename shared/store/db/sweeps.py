@@ -6,12 +6,12 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from thalweg.shared.errors import Conflict
+from thalweg.shared.errors import Conflict, Invalid
 from thalweg.shared.ids import new_id
 from thalweg.shared.spec.base import UNDER_WAY, Page
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.status import SweepStatus
-from thalweg.shared.spec.sweep import Sweep, SweepRequest, Trial, Values, with_values
+from thalweg.shared.spec.sweep import DIFFERENT_LOSSES, Sweep, SweepRequest, Trial, Values, have_one_loss, with_values
 from thalweg.shared.store.db import jobs, schema
 from thalweg.shared.store.db.database import Now, page_of, row_of
 from thalweg.shared.store.db.datasets import Adding
@@ -39,10 +39,13 @@ def trial_specs(request: SweepRequest, job: JobSpec) -> list[tuple[Values, list[
     ]
     if not splits and job.model.traits.has_target:
         splits = [split | (job.validation.model_dump(exclude_none=True) if job.validation else {"fraction": 0.2})]
-    return [
+    trials = [
         (values, [with_values(written | {"promote": False, "validation": held}, values) for held in splits or [None]])
         for values in request.values()
     ]
+    if request.metric == "loss" and not have_one_loss(folds[0] for _, folds in trials):
+        raise Invalid("invalid_request", DIFFERENT_LOSSES)
+    return trials
 
 
 def submit(store: Store, request: SweepRequest, job: JobSpec, dataset: Adding) -> Sweep:

@@ -10,8 +10,9 @@ import sqlalchemy as sa
 
 from thalweg.shared.spec.base import UNDER_WAY
 from thalweg.shared.spec.job import JobSpec, WarmStart
+from thalweg.shared.spec.progress import Metrics
 from thalweg.shared.spec.status import JobEventKind, JobStatus, SweepStatus, TaskKind, TrialStatus
-from thalweg.shared.spec.sweep import HIGHER_IS_BETTER, Best, Sweep, Trial, with_values
+from thalweg.shared.spec.sweep import DIFFERENT_LOSSES, HIGHER_IS_BETTER, Best, Sweep, Trial, have_one_loss, with_values
 from thalweg.shared.store.db import job_events, jobs, models, schema
 from thalweg.shared.store.db.database import row_of
 from thalweg.shared.store.db.sweeps import SweepPlan, jobs_of
@@ -76,9 +77,18 @@ class _SweepStep:
         rows = self.connection.execute(
             sa.select(schema.jobs.c.metrics, schema.jobs.c.paused_loss).where(schema.jobs.c.id.in_(trial.jobs))
         )
-        return [
-            metrics.get("validation", metrics).get(self.sweep.metric) if metrics else paused for metrics, paused in rows
-        ]
+        return [self._score(metrics.get("validation", metrics)) if metrics else paused for metrics, paused in rows]
+
+    def _score(self, metrics: Metrics) -> float | None:
+        """With class weights, the loss to compare is the weighted one, which is also what a paused job has."""
+        is_balanced = self.sweep.metric == "loss" and "balanced_loss" in metrics
+        return metrics.get("balanced_loss" if is_balanced else self.sweep.metric)
+
+    def _have_one_loss(self) -> bool:
+        """Trials with different parents may have inherited different losses, which their requests did not show."""
+        ids = [trial.jobs[0] for trial in self.sweep.trials if trial.score is not None]
+        specs = self.connection.scalars(sa.select(schema.jobs.c.spec).where(schema.jobs.c.id.in_(ids)))
+        return have_one_loss(map(JobSpec.model_validate, specs))
 
     def _score_if_ended(self, trial: Trial) -> None:
         statuses = {self.jobs[id]["status"] for id in trial.jobs}
@@ -117,6 +127,10 @@ class _SweepStep:
         winner = sweep.trials[0]
         if winner.status != TrialStatus.SUCCEEDED:
             self._fail()
+            return
+        if sweep.metric == "loss" and not self._have_one_loss():
+            error = {"code": "different_losses", "message": DIFFERENT_LOSSES}
+            tasks.end(self.connection, TaskKind.SWEEP, sweep.id, SweepStatus.FAILED, error=error)
             return
         spec = with_values(self.plan.job, winner.values)
         if sweep.best is None and self.plan.refit:

@@ -52,6 +52,9 @@ class JobOptions:
     loss: _Name = None
     l2: _Real = None
     l1: _Real = None
+    errors: Annotated[
+        str | None, Option(help="Standard errors: auto, model, quasi or robust.", rich_help_panel=_MODEL)
+    ] = None
     optimizer: _Name = None
     learning_rate: _Real = None
     batch_size: _Whole = None
@@ -76,7 +79,7 @@ class JobOptions:
         locate(self.file)
         paths = {
             "": ["target", "name", "seed", "positive", "weight", "offset", "exposure"],
-            "model.": ["type", "loss", "l2", "l1"],
+            "model.": ["type", "loss", "l2", "l1", "errors"],
             "optimizer.": ["learning_rate", "batch_size"],
             "stop.": ["tolerance", "max_epochs", "max_steps", "max_seconds"],
         }

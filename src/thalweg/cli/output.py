@@ -104,3 +104,6 @@ def _print_coefficients(parameters: "Parameters") -> None:
     )
     for name, value in parameters.loss_parameters.items():
         print(f"Estimated {name}: {_cell(value)}")
+    if parameters.errors:
+        spread = "" if parameters.dispersion is None else f". Pearson dispersion: {_cell(parameters.dispersion)}"
+        print(f"Standard errors: {parameters.errors}{spread}")

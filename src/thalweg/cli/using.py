@@ -46,6 +46,8 @@ def evaluate(model: ModelName, file: Table, as_json: AsJson = False, home: Home 
     path = locate(file)
     with connect(home) as client:
         metrics = client.evaluate(client.model(model), path or client.dataset(file))
+    for warning in metrics.get("warnings", []):
+        print(f"Warning: {printable(warning['message'])}", file=sys.stderr)
     if as_json:
         print(json.dumps(metrics, indent=2))
     else:

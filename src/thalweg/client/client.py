@@ -105,7 +105,7 @@ class Client:
         return made
 
     def evaluate(self, model: Model | str, rows: Any) -> dict[str, Any]:
-        """Return the model's metrics on these rows."""
+        """Return the model's metrics on these rows. If `predict` would give warnings, they are under `warnings`."""
         with contextlib.ExitStack() as stack:
             asked = (
                 {"data": rows} if tables.is_inline(rows) else {"dataset": stack.enter_context(self._as_dataset(rows))}
@@ -117,7 +117,7 @@ class Client:
                 )
         if found.error:
             raise Failed(found.error.code, found.error.message)
-        return found.metrics or {}
+        return (found.metrics or {}) | (found.model_dump(include={"warnings"}) if found.warnings else {})
 
     def import_model(self, source: str | Path | dict[str, Any], name: str | None = None) -> Model:
         """Import an exported file, or a dictionary with `coefficients` by name, `target` and `loss`."""

@@ -41,7 +41,7 @@ function effects(rows) {
 }
 
 export async function coefficients(model) {
-  const [csv, { scales, loss_parameters }] = await Promise.all([
+  const [csv, { scales, loss_parameters, errors, dispersion }] = await Promise.all([
     send("GET", path`v1/models/${model.id}/export`, { query: { format: "csv" }, read: "text" }),
     get(path`v1/models/${model.id}/parameters`),
   ]);
@@ -60,6 +60,8 @@ export async function coefficients(model) {
   const isCut = rows.length > MOST_LISTED;
   const remark = isCut ? `The ${MOST_LISTED} strongest of ${number(rows.length)}.` : !has("low") && "No intervals are valid for this fit.";
   const estimates = Object.entries(loss_parameters).map(([name, value]) => `${inWords(name)}: ${number(value)}. `);
+  if (dispersion !== null) estimates.push(`Pearson dispersion: ${number(dispersion)}. `);
+  if (errors) estimates.push(`Standard errors: ${errors}. `);
   const plotted = strongest.filter(strength).slice(0, MOST_PLOTTED);
   return h(
     "div.pair",

@@ -1,0 +1,68 @@
+"""The metrics that a job reports: those of its model, beside those of the best constant and of its parent."""
+
+import numpy as np
+
+from thalweg.shared.features.encoder import target_means
+from thalweg.shared.features.response import class_key
+from thalweg.shared.fitting.context import FitContext
+from thalweg.shared.fitting.data import TrainingData
+from thalweg.shared.learn.baseline import ConstantModels
+from thalweg.shared.learn.loss import Loss
+from thalweg.shared.learn.metrics import metrics_of
+from thalweg.shared.learn.rounds import Score, Sums
+from thalweg.shared.learn.topology import Topology
+from thalweg.shared.models.evaluating import HeldOut, parameters_in
+from thalweg.shared.models.model import FittedModel
+from thalweg.shared.records import Array
+from thalweg.shared.spec.progress import Metrics
+
+Rivals = dict[str, tuple[Topology, Array]]
+
+
+def fitted_metrics(
+    context: FitContext, data: TrainingData, loss: Loss, parameters: Array, sums: Sums, parent: Array | None
+) -> Metrics:
+    """Score as the solver does: with the class weights, and among the classes that the rows hold."""
+    topology, variance = context.topology, context.statistics.target.variance
+    margins = data.baseline.margins if loss == data.loss else data.constants.best_margins(loss)
+    rivals: Rivals = {"constant": (data.constants.topology, margins)}
+    rivals |= {} if parent is None else {"parent": (topology, parent)}
+    metrics = {"rows": context.rows, **metrics_of(loss.family, sums, variance, data.mean_weight)}
+    for name, (its_topology, its_parameters) in rivals.items():
+        shards = data.constants.shards if name == "constant" else data.shards
+        its_sums = shards.ask(Score(topology=its_topology, loss=loss, parameters=its_parameters))
+        metrics[name] = metrics_of(loss.family, its_sums, variance, data.mean_weight)
+    if data.held_out:
+        metrics["validation"] = _on(data.held_out, loss, topology, parameters, rivals)
+    return metrics
+
+
+def stored_metrics(context: FitContext, data: TrainingData, model: FittedModel, parent: list[Array] | None) -> Metrics:
+    """Score a classifier as `evaluate` does: with no class weights, and among all of its classes."""
+    assert model.loss is not None
+    loss, topology, rows = model.loss, model.topology, HeldOut.for_model(model, context.cache)
+    means = target_means(context.encoding, context.statistics)
+    if model.is_multiclass:
+        shares = dict(zip(map(class_key, context.encoding.response.target.classes or []), means, strict=True))
+        means = np.array([shares.get(class_key(label), 0.0) for label in model.classes or []])
+    constants = ConstantModels(rows.shards, loss.family, means, 1.0, context.encoding.response.has_offset)
+    rivals: Rivals = {"constant": (constants.topology, constants.best_margins(loss))}
+    rivals |= {} if parent is None else {"parent": (topology, parameters_in(model.encoding, parent))}
+    parameters = parameters_in(model.encoding, model.layers)
+    metrics = _on(rows, loss, topology, parameters, rivals)
+    if data.held_out:
+        metrics["validation"] = _on(HeldOut.for_model(model, data.held_out.cache), loss, topology, parameters, rivals)
+    return metrics
+
+
+def with_balanced_loss(stored: Metrics, fitted: Metrics) -> Metrics:
+    """Add the loss under the class weights, which is what the fit minimised."""
+    added = {"balanced_loss": fitted["loss"]} if "loss" in fitted else {}
+    if "validation" in stored:
+        added["validation"] = with_balanced_loss(stored["validation"], fitted["validation"])
+    return stored | added
+
+
+def _on(rows: HeldOut, loss: Loss, topology: Topology, parameters: Array, rivals: Rivals) -> Metrics:
+    metrics = {"rows": rows.labelled.rows, **rows.metrics(topology, loss, parameters)}
+    return metrics | {name: rows.metrics(its_topology, loss, its) for name, (its_topology, its) in rivals.items()}

@@ -1,0 +1,102 @@
+"""A linear model's standard errors, of the kind that `model.errors` asks for."""
+
+import math
+
+import numpy as np
+import scipy  # which imports its parts on first use
+
+from thalweg.shared.fitting.context import FitContext
+from thalweg.shared.fitting.posing import PosedProblem
+from thalweg.shared.learn.inference import covariance_root, sandwich_root
+from thalweg.shared.learn.objective import Risk
+from thalweg.shared.learn.rounds import Pearson, Sums
+from thalweg.shared.learn.solvers.curvature import affords_hessian
+from thalweg.shared.models.model import Uncertainty
+from thalweg.shared.records import Array
+from thalweg.shared.spec.architecture import ErrorKind, ModelSpec
+from thalweg.shared.spec.base import Notice
+
+_MAX_PARAMETERS = 500
+# Overdispersion is clear if it is large enough to matter, and chance would seldom give as much.
+_MIN_DISPERSION, _MAX_CHANCE = 1.1, 1e-3
+# Robust errors that are typically this much larger than quasi ones show that no one factor suits all rows.
+_UNEVEN = 1.1
+
+
+def uncertainty_of(
+    context: FitContext, posed: PosedProblem, risk: Risk, parameters: Array, sums: Sums
+) -> Uncertainty | None:
+    """Return standard errors, if the fit is one of maximum likelihood. `sums` are its scores on the training rows."""
+    penalty, topology, family = posed.problem.penalty, context.topology, risk.loss.family
+    is_adjusted = penalty.l2.any() or not penalty.is_smooth or posed.absent_classes or context.spec.model.class_weight
+    if is_adjusted or not (family.likelihood and topology.is_linear and affords_hessian(risk.design, _MAX_PARAMETERS)):
+        return None
+    estimated = penalty.free.copy()
+    if topology.outputs > 1:
+        estimated[:: topology.outputs] = False  # the first class is the reference
+    rows, asked = context.rows, context.spec.model.errors
+    freedom = rows - int(estimated.sum())
+    if freedom <= 0 or not estimated.any():
+        return None
+
+    def errors_from(root: Array, factor: float) -> Array:
+        by_input = context.encoding.coefficients(root.reshape(topology.inputs, -1))
+        lengths = np.linalg.norm(by_input.reshape(topology.inputs, topology.outputs, -1), axis=2)
+        return np.asarray(lengths * estimated.reshape(lengths.shape) * math.sqrt(factor * risk.scale / rows))
+
+    def robust_errors() -> Array:
+        return errors_from(sandwich_root(risk, parameters, estimated), rows / freedom)
+
+    mean_weight = context.statistics.target.weight / rows  # the shards' weights are the user's divided by this
+    dispersion = None
+    if context.encoding.response.target.classes is None or asked == "quasi":  # single labels say nothing of it
+        if "pearson" not in sums:
+            sums = risk.shards.ask(Pearson(topology=topology, loss=risk.loss, parameters=parameters))
+        dispersion = mean_weight * float(sums["pearson"]) / (freedom + rows * max(topology.outputs - 2, 0))
+    kind: ErrorKind = "model" if asked == "auto" else asked
+    if asked == "auto" and dispersion and _is_overdispersed(context, risk, dispersion, freedom):
+        kind = "quasi"
+    is_known = kind == "model" and family.likelihood == "known dispersion"
+    if kind == "robust":
+        errors = robust_errors()
+    else:
+        factor = 1.0 if is_known or dispersion is None else dispersion
+        errors = errors_from(covariance_root(risk, parameters, estimated), factor / mean_weight)
+    if asked == "auto" and kind == "quasi":
+        robust = robust_errors()
+        if np.median(robust[errors > 0] / errors[errors > 0]) > _UNEVEN:
+            kind, errors = "robust", robust
+    if not np.isfinite(errors).all():
+        return None
+    return Uncertainty(
+        std_errors=errors,
+        degrees_of_freedom=None if is_known else freedom,
+        kind=kind,
+        dispersion=dispersion if dispersion is not None and math.isfinite(dispersion) else None,
+    )
+
+
+def _is_overdispersed(context: FitContext, risk: Risk, dispersion: float, freedom: int) -> bool:
+    """Pearson's test, for a family that assumes a dispersion of 1."""
+    family, target = risk.loss.family, context.statistics.target
+    if family.likelihood != "known dispersion" or family.estimated_shape:
+        return False
+    name, mean_weight = context.encoding.response.target.name, target.weight / target.rows
+    if any(column.whole for column in context.cache.dataset.columns if column.name == name):
+        # A whole number is no mean of several rows. Its weight counts repeats, which add nothing to its variance.
+        dispersion, mean_weight = dispersion / max(mean_weight, 1), 1.0
+    # A squared residual has a variance of 2 + 1 / mean, so rare events tell less than their rows suggest.
+    effective = freedom / (1 + family.counts_events / (2 * target.mean * mean_weight))
+    return dispersion > _MIN_DISPERSION and scipy.special.chdtrc(effective, effective * dispersion) < _MAX_CHANCE
+
+
+def uncertainty_notices(model: ModelSpec, found: Uncertainty | None) -> list[Notice]:
+    """Say where the errors are not the ones that the job's author would assume."""
+    if found is None and model.errors in ("quasi", "robust"):
+        needs = f"a converged likelihood fit of up to {_MAX_PARAMETERS} parameters, with no penalty or class weights"
+        return [Notice(code="no_std_errors", message=f"There are no standard errors. They need {needs}.")]
+    if found is None or model.errors != "auto" or found.kind == "model":
+        return []
+    cause = f"The target varies {found.dispersion or math.inf:.3g} times as much as its loss assumes"
+    effect = f"so standard errors and p-values are corrected (`{found.kind}`). `model.errors` sets the kind."
+    return [Notice(code="overdispersion", message=f"{cause}, {effect}")]
