@@ -11,6 +11,6 @@ from thalweg.worker.rounds.lead import Coordinator
 def evaluate_model(coordinator: Coordinator) -> None:
     store, claim = coordinator.store, coordinator.claim
     model = load_model(store, str(claim.model))
-    metrics = evaluate(model, ShardCache.of(coordinator, claim.dataset).read_for(model.encoding, scoring=True))
+    found = evaluate(model, ShardCache.of(coordinator, claim.dataset).read_for(model.encoding, scoring=True))
     with tasks.fenced(store, claim) as connection:
-        tasks.end(connection, claim.kind, claim.subject, EvaluationStatus.SUCCEEDED, metrics=metrics)
+        tasks.end(connection, claim.kind, claim.subject, EvaluationStatus.SUCCEEDED, **found.model_dump())

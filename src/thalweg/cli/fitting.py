@@ -6,8 +6,20 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from thalweg.cli.jobspec import JobOptions, with_job_options
-from thalweg.cli.options import AsJson, Home, JobId, MaxEpochs, MaxSeconds, MaxSteps, Tolerance, connect, given, locate
+from thalweg.cli.jobspec import JobOptions
+from thalweg.cli.options import (
+    AsJson,
+    Home,
+    JobId,
+    MaxEpochs,
+    MaxSeconds,
+    MaxSteps,
+    Tolerance,
+    connect,
+    given,
+    locate,
+    with_options,
+)
 from thalweg.cli.output import print_result
 
 if TYPE_CHECKING:
@@ -17,7 +29,7 @@ app = typer.Typer()
 
 
 @app.command()
-@with_job_options
+@with_options(JobOptions)
 def fit(options: JobOptions, as_json: AsJson = False, home: Home = None) -> None:
     """Upload a table, fit a model to it, and print the result."""
     locate(options.file)

@@ -1,11 +1,8 @@
 """The options that describe a job, which `fit` and `sweep` share."""
 
-import functools
-import inspect
 import json
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,12 +10,13 @@ import typer
 from typer import Option
 
 from thalweg.cli.options import MaxEpochs, MaxSeconds, MaxSteps, Table, Tolerance, given, locate
+from thalweg.cli.reading import FileOptions
 
 if TYPE_CHECKING:
     from thalweg.client import Client
     from thalweg.shared.spec.dataset import Dataset
 
-_COLUMNS, _MODEL, _FILE = "Columns", "Model and optimizer", "Reading the file"
+_COLUMNS, _MODEL = "Columns", "Model and optimizer"
 _Columns = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Repeat it, or use commas.", rich_help_panel=_COLUMNS)
 ]
@@ -26,11 +24,10 @@ _Column = Annotated[str | None, Option(metavar="COLUMN", rich_help_panel=_COLUMN
 _Name = Annotated[str | None, Option(rich_help_panel=_MODEL)]
 _Real = Annotated[float | None, Option(rich_help_panel=_MODEL)]
 _Whole = Annotated[int | None, Option(rich_help_panel=_MODEL)]
-_Reading = Annotated[str | None, Option(rich_help_panel=_FILE)]
 
 
 @dataclass
-class JobOptions:
+class JobOptions(FileOptions):
     file: Table
     target: Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")] = None
     warm_start: Annotated[str | None, Option(metavar="MODEL", help="Start from this model.")] = None
@@ -52,6 +49,9 @@ class JobOptions:
     loss: _Name = None
     l2: _Real = None
     l1: _Real = None
+    errors: Annotated[
+        str | None, Option(help="Standard errors: auto, model, quasi or robust.", rich_help_panel=_MODEL)
+    ] = None
     optimizer: _Name = None
     learning_rate: _Real = None
     batch_size: _Whole = None
@@ -60,13 +60,6 @@ class JobOptions:
     max_epochs: MaxEpochs = None
     max_steps: MaxSteps = None
     max_seconds: MaxSeconds = None
-    delimiter: _Reading = None
-    decimal: _Reading = None
-    encoding: _Reading = None
-    date_format: _Reading = None
-    sheet: _Reading = None
-    quoting: Annotated[bool | None, Option("--quoting/--no-quoting", rich_help_panel=_FILE)] = None
-    header: Annotated[bool | None, Option("--header/--no-header", rich_help_panel=_FILE)] = None
 
     def checked(self) -> dict[str, Any]:
         """The job, but for its lists of columns. It is checked before a long upload, not after."""
@@ -76,7 +69,7 @@ class JobOptions:
         locate(self.file)
         paths = {
             "": ["target", "name", "seed", "positive", "weight", "offset", "exposure"],
-            "model.": ["type", "loss", "l2", "l1"],
+            "model.": ["type", "loss", "l2", "l1", "errors"],
             "optimizer.": ["learning_rate", "batch_size"],
             "stop.": ["tolerance", "max_epochs", "max_steps", "max_seconds"],
         }
@@ -100,11 +93,8 @@ class JobOptions:
         """The dataset, and the lists of columns, which can be split only once its names are known."""
         from rich.console import Console
 
-        delimiter = "\t" if self.delimiter == r"\t" else self.delimiter
-        names = ("decimal", "encoding", "header", "date_format", "sheet", "quoting")
-        reading = given(delimiter=delimiter, **{name: getattr(self, name) for name in names})
         with Console(stderr=True).status("reading the data"):
-            dataset = client.upload(self.file, **reading) if locate(self.file) else client.dataset(self.file)
+            dataset = self.dataset(client, self.file, self.warm_start)
         for warning in dataset.warnings:
             print(f"Warning: {warning.message}", file=sys.stderr)
         known = {column.name for column in dataset.columns}
@@ -127,17 +117,3 @@ def value_of(text: str) -> Any:
         return json.loads(text)
     except ValueError:
         return text
-
-
-def with_job_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Offer each field of JobOptions as an option, and hand them to the command as its first argument."""
-
-    @functools.wraps(command)
-    def run(**options: Any) -> None:
-        command(JobOptions(**{field.name: options.pop(field.name) for field in fields(JobOptions)}), **options)
-
-    own = list(inspect.signature(command).parameters.values())[1:]
-    parameters = [*inspect.signature(JobOptions).parameters.values(), *own]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run

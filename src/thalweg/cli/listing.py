@@ -1,17 +1,19 @@
 """Commands that add, list and delete what the service holds."""
 
 import json
+import sys
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from itertools import islice
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from thalweg.cli.options import AsJson, Home, JobId, connect
-from thalweg.cli.output import print_table
+from thalweg.cli.jobspec import assignments
+from thalweg.cli.options import AsJson, Home, JobId, Table, connect, locate, with_options
+from thalweg.cli.output import print_table, printable
+from thalweg.cli.reading import FileOptions
 
 app = typer.Typer()
 Limit = Annotated[int, Option(min=1, help="How many of the newest to list.")]
@@ -79,10 +81,24 @@ def datasets(limit: Limit = 20, delete: Delete = None, as_json: AsJson = False, 
 
 
 @app.command()
-def upload(file: Annotated[Path, Argument(exists=True)], home: Home = None) -> None:
-    """Store a table's file, or a folder of them, and print the dataset's id, which other commands take as FILE."""
+@with_options(FileOptions)
+def upload(
+    reading: FileOptions,
+    file: Table,
+    type: Annotated[list[str] | None, Option(metavar="COLUMN=TYPE", help="number, category, datetime or text.")] = None,
+    home: Home = None,
+) -> None:
+    """Store a table, or read a dataset again. Print the new dataset's id, which other commands take as FILE."""
+    path, types = locate(file), assignments(type, "--type")
     with connect(home) as client:
-        print(client.upload(file).id)
+        options = reading.read_options()
+        dataset = client.upload(path, **options) if path else client.reread(file, types=types, **options)
+        if path and types:
+            untyped, dataset = dataset, client.reread(dataset, types=types)
+            client.delete_dataset(untyped.id)
+    for warning in dataset.warnings:
+        print(f"Warning: {printable(warning.message)}", file=sys.stderr)
+    print(dataset.id)
 
 
 def _list(items: Iterable[Any], columns: dict[str, Callable[[Any], object]], limit: int, as_json: bool) -> None:

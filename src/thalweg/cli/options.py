@@ -1,8 +1,11 @@
 """Options that several commands have."""
 
 import contextlib
+import functools
+import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -47,3 +50,23 @@ def connect(home: Path | None, port: int = 0) -> "Iterator[Client]":
         from thalweg.client import Client
 
         yield stack.enter_context(Client(home=home))
+
+
+def with_options(group: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Offer each field of a dataclass as an option, and hand them to the command as its first argument."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def run(**options: Any) -> None:
+            command(group(**{field.name: options.pop(field.name) for field in fields(group)}), **options)
+
+        own = list(inspect.signature(command).parameters.values())[1:]
+        parameters = [
+            parameter.replace(kind=parameter.KEYWORD_ONLY)
+            for parameter in (*inspect.signature(group).parameters.values(), *own)
+        ]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate

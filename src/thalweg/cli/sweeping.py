@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from thalweg.cli.jobspec import JobOptions, assignments, value_of, with_job_options
-from thalweg.cli.options import AsJson, Home, connect, given
+from thalweg.cli.jobspec import JobOptions, assignments, value_of
+from thalweg.cli.options import AsJson, Home, connect, given, with_options
 from thalweg.cli.output import print_result, print_table
 from thalweg.shared.errors import Failed
 from thalweg.shared.spec.status import SweepStatus, TrialStatus
@@ -17,7 +17,7 @@ _SWEEP = "Sweep"
 
 
 @app.command()
-@with_job_options
+@with_options(JobOptions)
 def sweep(
     options: JobOptions,
     grid: Annotated[list[str] | None, Option(metavar="PATH=A,B", help="Values to try.", rich_help_panel=_SWEEP)] = None,

@@ -11,8 +11,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from thalweg.cli.options import AsJson, Home, Table, connect, locate
+from thalweg.cli.options import AsJson, Home, Table, connect, locate, with_options
 from thalweg.cli.output import print_metrics, printable
+from thalweg.cli.reading import FileOptions
 
 app = typer.Typer()
 ModelName = Annotated[str, Argument(metavar="MODEL", help="An id or a name.")]
@@ -20,7 +21,9 @@ Output = Annotated[Path | None, Option("--output", "-o", dir_okay=False, show_de
 
 
 @app.command()
+@with_options(FileOptions)
 def predict(
+    reading: FileOptions,
     model: ModelName,
     file: Table,
     output: Output = None,
@@ -28,12 +31,13 @@ def predict(
     home: Home = None,
 ) -> None:
     """Predict each row of a table, into CSV or Parquet."""
-    path = locate(file)
+    locate(file)
     with connect(home) as client:
 
         def save(to: Path) -> None:
+            pinned = client.model(model)
             for warning in client.predict(
-                client.model(model), path or client.dataset(file), keep=keep or [], to=to
+                pinned, reading.rows(client, file, pinned.id), keep=keep or [], to=to
             ).warnings:
                 print(f"Warning: {printable(warning.message)}", file=sys.stderr)
 
@@ -41,11 +45,15 @@ def predict(
 
 
 @app.command()
-def evaluate(model: ModelName, file: Table, as_json: AsJson = False, home: Home = None) -> None:
+@with_options(FileOptions)
+def evaluate(reading: FileOptions, model: ModelName, file: Table, as_json: AsJson = False, home: Home = None) -> None:
     """Score a model on a table that has its target."""
-    path = locate(file)
+    locate(file)
     with connect(home) as client:
-        metrics = client.evaluate(client.model(model), path or client.dataset(file))
+        pinned = client.model(model)
+        metrics = client.evaluate(pinned, reading.rows(client, file, pinned.id))
+    for warning in metrics.get("warnings", []):
+        print(f"Warning: {printable(warning['message'])}", file=sys.stderr)
     if as_json:
         print(json.dumps(metrics, indent=2))
     else:
