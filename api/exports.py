@@ -1,13 +1,18 @@
 """Models and datasets as files, and models from files."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
+from pydantic import Field, model_validator
 
 from thalweg.api.common import Stored
-from thalweg.shared.models.exports import coefficients, portable, sql
+from thalweg.shared.models.exports import coefficients, portable
+from thalweg.shared.models.exports.checks import listed_spec
+from thalweg.shared.models.exports.sql.dialects import DIALECTS
+from thalweg.shared.models.exports.sql.translator import as_sql
 from thalweg.shared.models.model import FittedModel
 from thalweg.shared.models.storage import load_model, save_model
 from thalweg.shared.spec import base
@@ -27,11 +32,11 @@ def _as_onnx(model: FittedModel) -> bytes:
     return as_onnx(model)
 
 
-_EXPORTS = {
+_EXPORTS: dict[str, tuple[Callable[..., bytes], str]] = {
     "json": (portable.as_json, "application/json"),
     "safetensors": (portable.as_safetensors, _BINARY),
     "onnx": (_as_onnx, _BINARY),
-    "sql": (sql.as_sql, "text/plain"),
+    "sql": (as_sql, "text/plain"),
     "csv": (coefficients.coefficient_table, "text/csv"),
 }
 _FILE: dict[int | str, dict[str, Any]] = {200: {"content": {kind: {} for _, kind in _EXPORTS.values()}}}
@@ -40,6 +45,15 @@ _BODY = {"requestBody": {"content": {"application/json": {"schema": PlainModel.m
 
 class Export(base.Request):
     format: Annotated[str, *base.one_of(_EXPORTS)] = "json"
+    dialect: Annotated[str, *base.one_of(DIALECTS)] | None = Field(
+        None, description="Of `sql`. Without one, the expression runs on both SQLite and PostgreSQL."
+    )
+
+    @model_validator(mode="after")
+    def _only_sql_has_dialects(self) -> Self:
+        if self.dialect and self.format != "sql":
+            raise ValueError("`dialect` goes only with the format `sql`")
+        return self
 
 
 class Download(base.Request):
@@ -59,7 +73,8 @@ def _attachment(id: str, format: str) -> dict[str, str]:
 def export_model(store: Stored, id: str, wanted: Annotated[Export, Query()]) -> Response:
     """With the encoding inside, so that raw columns go in. `csv` is the table of coefficients."""
     id, (write, media_type) = models.row(store, id)["id"], _EXPORTS[wanted.format]
-    return Response(write(load_model(store, id)), media_type=media_type, headers=_attachment(id, wanted.format))
+    content = write(load_model(store, id), **wanted.model_dump(exclude={"format"}, exclude_none=True))
+    return Response(content, media_type=media_type, headers=_attachment(id, wanted.format))
 
 
 @router.post("/models", status_code=201, openapi_extra=_BODY)
@@ -70,8 +85,7 @@ async def import_model(request: Request, store: Stored, named: Annotated[Import,
     def add() -> Model:
         models.check_name(named.name)
         model = portable.read_model(content)
-        written, loss = model.written_spec, {"loss": model.loss.name} if model.loss else {}
-        spec = written.model_copy(update={"model": written.model.model_copy(update=loss)})
+        spec = listed_spec(model)
         with store.filling("model") as folder:
             save_model(model, store.blobs, folder)
             with store.database.writing() as connection:

@@ -37,6 +37,9 @@ class BagFeature(Feature):
         return SumOverBag(self.term.value, self.vocabulary, weights)
 
     def is_valid(self) -> bool:
+        keys = self.keys
+        if not isinstance(keys, list) and (keys.ndim != 1 or keys.dtype != np.int64 or (keys < 0).any()):
+            return False
         return super().is_valid() and self.vocabulary.keys.type == self.term.key_type
 
 

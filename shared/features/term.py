@@ -120,7 +120,11 @@ class Feature(Record, ABC):
 
     def is_valid(self) -> bool:
         """Whether its fields agree with each other, which those of an imported model may not."""
-        return self.means.shape == self.spreads.shape == (len(self.vocabulary.keys),)
+        if not (self.means.ndim == 1 and self.means.dtype == self.spreads.dtype == np.float64):
+            return False
+        keys = self.vocabulary.keys
+        are_distinct = len(keys.unique()) == len(keys)
+        return are_distinct and self.means.shape == self.spreads.shape == (len(keys),) and not (self.spreads < 0).any()
 
 
 def _as_feature(value: Any) -> Any:

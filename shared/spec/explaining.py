@@ -11,16 +11,16 @@ _MAX_FIELDS_SHOWN = 5
 _MAX_KEY_CHARS = 100
 
 
-def explain(causes: Sequence[Mapping[str, Any]], given: Any) -> str:
+def explain(causes: Sequence[Mapping[str, Any]], given: Any, whole: str = "The request") -> str:
     """Return a message with one sentence for each invalid field.
 
-    `causes` are Pydantic's errors, and `given` is the request body that caused them.
+    `causes` are Pydantic's errors, and `given` is the body that caused them, which the message calls `whole`.
     """
     by_field: dict[str, list[str]] = {}
     for cause in causes[:_MAX_ERRORS_READ]:
-        if cause["type"] == "json_invalid":
+        if cause["type"] == "json_invalid" and cause["loc"]:  # FastAPI's, which has the position as its place
             return f"The body is not valid JSON: {cause['ctx']['error']}, at character {cause['loc'][0]}."
-        by_field.setdefault(_field_path(cause, given), []).append(_describe(cause))
+        by_field.setdefault(_field_path(cause, given) or whole, []).append(_describe(cause))
     sentences = (f"{field}: {'; or '.join(dict.fromkeys(problems))}." for field, problems in by_field.items())
     return " ".join(list(sentences)[:_MAX_FIELDS_SHOWN])
 
@@ -33,7 +33,7 @@ def _field_path(cause: Mapping[str, Any], given: Any) -> str:
         if is_in_request or cause["type"] == "missing" or not (path or given):
             path.append(str(key)[:_MAX_KEY_CHARS])
             given = given[key] if is_in_request else None
-    return f"`{'.'.join(path)}`" if path else "The request"
+    return f"`{'.'.join(path)}`" if path else ""
 
 
 def _describe(cause: Mapping[str, Any]) -> str:

@@ -75,6 +75,9 @@ class PlainModel(Request):
     )
     reference: dict[Name, Name] = Field({}, description="Each category's level that has no coefficient.")
     means: dict[Name, float] = Field({}, description="What stands in for a number that is missing or dropped; else 0.")
+    columns: list[Name] = Field(
+        [], description="Plain columns whose coefficients are named like those of bins, dates, interactions or words."
+    )
 
 
 class Naming(Request):

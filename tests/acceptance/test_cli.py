@@ -109,6 +109,7 @@ def test_a_model_is_swept_named_scored_used_and_moved(thalweg, tmp_path, client)
         client.model("q90").metrics["loss"]
     )
     assert thalweg("export", "q90", "-o", "q.safetensors").returncode == 0
+    assert "CAST(`x0` AS STRING)" in thalweg("export", "q90", "--dialect", "bigquery").stdout
     assert thalweg("promote", thalweg("import", "q.safetensors").stdout.strip(), "copy").returncode == 0
     first, second = (thalweg("predict", name, "t.csv", "--keep", "group").stdout for name in ("q90", "copy"))
     assert first == second and first.startswith('"group","prediction"') and first.count("\n") == 301

@@ -59,6 +59,10 @@ def test_from_a_file_through_a_warm_start_to_a_prediction(page, service, complai
     with page.expect_download() as saved:
         button(page, "CSV").click()
     assert '"age"' in saved.value.path().read_text()
+    page.get_by_label("SQL dialect").select_option("BigQuery")
+    with page.expect_download() as saved:
+        button(page, "SQL").click()
+    assert "CAST(`age` AS STRING)" in saved.value.path().read_text()
 
     follow(page, "See its job")
     button(page, "Compare with a cold start").click()

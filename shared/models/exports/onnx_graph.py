@@ -1,15 +1,26 @@
 """Translates a model's expression to ONNX.
 
 The graph has one input for each column: doubles with NaN for missing, or strings with "" for missing.
+A date is a double: the days since 1970 of its wall-clock time.
 """
 
+import itertools
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from thalweg.shared.features.expressions import Bin, LabelColumn, Labels, LookUp, NumberColumn
+from thalweg.shared.features.expressions import (
+    Bin,
+    CalendarPart,
+    DateColumn,
+    DatePart,
+    LabelColumn,
+    Labels,
+    LookUp,
+    NumberColumn,
+)
 from thalweg.shared.learn.expressions import (
     Add,
     Apply,
@@ -24,9 +35,13 @@ from thalweg.shared.learn.expressions import (
     Node,
     Stack,
 )
+from thalweg.shared.models.exports.levels import NUMBER, SPACE, WHOLE, column_levels, is_short, missing_numbers
 from thalweg.shared.models.exports.refusals import unexportable, untranslatable
 from thalweg.shared.models.model import FittedModel
 from thalweg.shared.tables.cells import label_of
+
+_MICROSECONDS_PER_HOUR = 3600e6
+_DAYS_PER_CYCLE = 146_097  # the calendar repeats itself after 400 years
 
 
 class _Graph:
@@ -35,6 +50,7 @@ class _Graph:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self._translated: dict[Node, str] = {}
+        self._levels, self._label_places = column_levels(model), dict[str, str]()
         # More underscores than any column begins with, so that our names cannot clash with the inputs'.
         self._prefix = "_" * (1 + max(len(name) - len(name.lstrip("_")) for name in model.encoding.reads))
 
@@ -58,6 +74,10 @@ class _Graph:
     def _translate(self, node: Expression) -> str:
         match node:
             case NumberColumn(column):
+                for code in missing_numbers(self.model.encoding.reading_of(column)):
+                    column = self.op("Where", self.op("Equal", column, float(code)), np.nan, column)
+                return column
+            case DateColumn(column):
                 return column
             case Constant(constant):
                 return self._constant(constant)
@@ -95,20 +115,84 @@ class _Graph:
 
     def _place(self, key: Labels, levels: list[str | None]) -> str:
         """Return each row's place among the levels, or the place after the last for any other label."""
+        labels, place = self._labels(key)
+        places = {level: place for place, level in enumerate(levels)}
+        return self.op("Gather", [*(places.get(label, len(levels)) for label in labels), len(levels)], place)
+
+    def _labels(self, key: Labels) -> tuple[list[str | None], str]:
+        """Return some labels, and each row's place among them, or the place after the last."""
         match key:
             case LabelColumn(column):
-                known: dict[str, Any] = {
-                    "keys_strings": [level or "" for level in levels],
-                    "values_int64s": list(range(len(levels))),
-                }
-                return self.op("LabelEncoder", column, domain="ai.onnx.ml", default_int64=len(levels), **known)
+                if column not in self._label_places:
+                    self._label_places[column] = self._read_labels(column)
+                return self._levels[column].levels, self._label_places[column]
             case Bin(value, edges):
-                number, labels = self.of(value), [*key.names, None]
-                passed = self.op("GreaterOrEqual", self.op("Unsqueeze", number, [1]), np.array(edges))
+                passed = self.op("GreaterOrEqual", self.op("Unsqueeze", self.of(value), [1]), np.array(edges))
                 count = self.op("ReduceSum", self.op("Cast", passed, to=TensorProto.INT64), [1], keepdims=0)
-                places = [levels.index(label) if label in levels else len(levels) for label in labels]
-                return self.op("Gather", places, self.op("Where", self.op("IsNaN", number), len(labels) - 1, count))
+                return [*key.names, None], self.op("Where", self.op("IsNaN", self.of(value)), len(key.names), count)
+            case DatePart(date, part):
+                found = self._calendar(self.of(Coalesce(date, 0.0)), part)
+                return [*map(str, range(24)), None], self.op("Where", self.op("IsNaN", self.of(date)), 24, found)
         raise untranslatable("ONNX", key, self.model)
+
+    def _read_labels(self, column: str) -> str:
+        """Return each cell's place among the column's levels, as the service finds it."""
+        known = self._levels[column]
+        places, unseen = {level: place for place, level in enumerate(known.levels)}, len(known.levels)
+        refused = unseen + 1  # out of range, which stops the run
+
+        def place_of(key: str, keys: Any, levels: list[int], default: int) -> str:
+            tensors = {"keys_tensor": keys, "values_tensor": levels, "default_tensor": [default]}
+            attributes: dict[str, Any] = {name: numpy_helper.from_array(np.asarray(v)) for name, v in tensors.items()}
+            return self.op("LabelEncoder", key, domain="ai.onnx.ml", **attributes)
+
+        text = self._first_piece(column, maxsplit=0)  # this trims spaces; no operator trims other white space
+        if known.by_whole:
+            has_zeros = self.op("RegexFullMatch", text, pattern=rf"({WHOLE})\.0+")
+            text = self.op("Where", has_zeros, self._first_piece(text, delimiter=".", maxsplit=1), text)
+        other = self.op("Where", self.op("RegexFullMatch", text, pattern=f"(?s){SPACE}.*|.*{SPACE}"), refused, unseen)
+        short = {float(label): same for label, same in known.by_value.items() if is_short(label)}
+        if known.reads_text_by_value and short:
+            is_number = self.op("RegexFullMatch", text, pattern=NUMBER)
+            number = self.op("Cast", self.op("Where", is_number, text, np.array("0", object)), to=TensorProto.DOUBLE)
+            meant = [places.get(same[0], unseen) if len(same) == 1 else refused for same in short.values()]
+            other = self.op("Where", is_number, place_of(number, list(short), meant, unseen), other)
+        cased = {
+            "".join(letters): level
+            for word, level in known.by_lower_case.items()
+            for letters in itertools.product(*zip(word, word.upper(), strict=True))
+        }
+        padded = {text.strip(" "): level or None for text, level in known.reading.spellings.items()}
+        texts = cased | padded | known.by_text
+        place = place_of(text, np.array(list(texts), object), [places.get(v, unseen) for v in texts.values()], -1)
+        place = self.op("Gather", np.arange(refused), self.op("Where", self.op("Less", place, 0), other, place))
+        # The error shows this name.
+        self.nodes[-1].name = f"A cell of {column!r} has a tab or the like around it, or could be several levels"
+        return place
+
+    def _first_piece(self, text: str, **how: Any) -> str:
+        pieces = self.op("StringSplit", text, **how)
+        self.nodes[-1].output.append(f"{pieces}_counts")
+        # Where every cell is empty there are no pieces, so add an empty one.
+        empty = self.op("Expand", np.array([[""]], object), self.op("Shape", self.op("Unsqueeze", text, [1])))
+        return self.op("Gather", self.op("Concat", pieces, empty, axis=1), 0, axis=1)
+
+    def _calendar(self, days: str, part: CalendarPart) -> str:
+        microseconds = self.op("Round", self.op("Mul", days, 24 * _MICROSECONDS_PER_HOUR))
+        # Far from 1970 a double cannot hold each microsecond, and a full hour must not be rounded into the one before.
+        nudged = self.op("Add", microseconds, self.op("Mul", self.op("Abs", microseconds), np.finfo(float).eps))
+        hours = self.op("Floor", self.op("Div", nudged, _MICROSECONDS_PER_HOUR))
+        if part == "hour":
+            return self.op("Mod", self.op("Cast", hours, to=TensorProto.INT64), 24)
+        day = self.op("Cast", self.op("Floor", self.op("Div", hours, 24.0)), to=TensorProto.INT64)
+        if part == "weekday":  # 1970 began on a Thursday
+            return self.op("Add", self.op("Mod", self.op("Add", day, 3), 7), 1)
+        # Count from 1 March 2000, so that a leap day ends its year, and the last such day its 400 years.
+        day = self.op("Mod", self.op("Sub", day, np.datetime64("2000-03-01").astype(np.int64)), _DAYS_PER_CYCLE)
+        for days_in_four in (_DAYS_PER_CYCLE, 1461):  # to the day of the century, and then of the year
+            day = self.op("Div", self.op("Mod", self.op("Add", self.op("Mul", day, 4), 3), days_in_four), 4)
+        months = (np.datetime64("2003-03-01") + np.arange(366)).astype("datetime64[M]").astype(np.int64) % 12 + 1
+        return self.op("Gather", months, day)
 
 
 def as_onnx(model: FittedModel) -> bytes:
@@ -118,10 +202,10 @@ def as_onnx(model: FittedModel) -> bytes:
         raise unexportable("ONNX", f"a column named like its output, {clash}" if reads else "a model with no columns")
     outputs = _outputs(graph := _Graph(model), model)
     inputs = [
-        helper.make_tensor_value_info(name, TensorProto.DOUBLE if kind == "number" else TensorProto.STRING, ["rows"])
+        helper.make_tensor_value_info(name, TensorProto.STRING if kind == "category" else TensorProto.DOUBLE, ["rows"])
         for name, kind in reads.items()
     ]
-    versions = [helper.make_opsetid("", 20), helper.make_opsetid("ai.onnx.ml", 2)]
+    versions = [helper.make_opsetid("", 20), helper.make_opsetid("ai.onnx.ml", 4)]
     whole = helper.make_graph(graph.nodes, "thalweg", inputs, outputs, graph.constants)
     return bytes(
         helper.make_model(whole, opset_imports=versions, ir_version=9, producer_name="thalweg").SerializeToString()

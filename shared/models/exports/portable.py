@@ -1,6 +1,8 @@
 """A whole model as JSON or safetensors, and back."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,8 @@ import safetensors.numpy
 from pydantic import BaseModel, ValidationError
 
 from thalweg.shared.errors import Invalid
+from thalweg.shared.features.terms import TERMS
+from thalweg.shared.models.exports.checks import check
 from thalweg.shared.models.exports.plain import from_coefficients
 from thalweg.shared.models.model import FittedModel
 from thalweg.shared.models.parameters import parameters_of
@@ -18,6 +22,7 @@ from thalweg.shared.spec.model import PlainModel
 
 _FORMAT = {"format": "thalweg-model", "version": 1}  # of the envelope; the model inside has a version of its own
 _TYPES = ("float64", "float32", "int64", "bool")
+_MAX_CAUSE_CHARS = 600
 
 
 def _document(value: Any, path: str, tensors: dict[str, Array] | None) -> Any:
@@ -49,33 +54,64 @@ def as_safetensors(model: FittedModel) -> bytes:
 
 def read_model(content: bytes) -> FittedModel:
     """Read an export, or plain coefficients. It comes from outside, so all of it is checked."""
-    document: Any = None
     try:
-        tensors: dict[str, Array] = {}
-        if content[8:9] == b"{" and content[7:8] == b"\0":  # a length, then a header in JSON
-            tensors = safetensors.numpy.load(content)
-            content = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]["thalweg"]
-        document = json.loads(content, object_hook=lambda item: _array(item, tensors))
-        if "format" not in document:
-            return _checked(from_coefficients(PlainModel.model_validate(document)))
-        if {name: document[name] for name in _FORMAT} != _FORMAT:
-            raise ValueError("it is of another format, or of a later version")
-        return _checked(model_from(document["model"]).replace(secants=None))
-    except ValidationError as error:
-        cause = explain(error.errors(), document.get("model", document) if isinstance(document, dict) else None)
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-        safetensors.SafetensorError,
-    ) as error:
-        cause = f"{str(error)[:200]}."
+        model = _parsed(content)
+        with _explained(None, "in `written`, "):
+            check(model)
+        _check_writable(model)
+        return model
+    except KeyError as error:
+        cause = f"{str(error)[:_MAX_CAUSE_CHARS]} is missing, or is not a kind that this version knows"
+    except (TypeError, AttributeError, IndexError) as error:
+        cause = f"a field has the wrong type ({str(error)[:_MAX_CAUSE_CHARS]})"
+    except (ValueError, OverflowError, RecursionError, safetensors.SafetensorError) as error:
+        cause = str(error)[:_MAX_CAUSE_CHARS].rstrip(".")
     raise Invalid(
-        "bad_model", f"Send a JSON or safetensors export, or `coefficients` by name. This is not one: {cause}"
+        "bad_model", f"Send a JSON or safetensors export, or `coefficients` by name. This cannot be imported: {cause}."
     )
+
+
+def _parsed(content: bytes) -> FittedModel:
+    tensors: dict[str, Array] = {}
+    if content[8:9] == b"{" and content[7:8] == b"\0":  # a length, then a header in JSON
+        tensors = safetensors.numpy.load(content)
+        content = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]["thalweg"]
+    document = json.loads(content, object_hook=lambda item: _array(item, tensors))
+    if not isinstance(document, dict):
+        raise ValueError("it is not a JSON object")
+    if "format" not in document:
+        with _explained(document):
+            return from_coefficients(PlainModel.model_validate(document))
+    if {name: document.get(name) for name in _FORMAT} != _FORMAT:
+        raise ValueError("it is of another format, or of a later version")
+    with _explained(document["model"]):
+        _check_kinds(document["model"])
+        return model_from(document["model"]).replace(secants=None)
+
+
+@contextmanager
+def _explained(given: Any, prefix: str = "") -> Iterator[None]:
+    """Turn Pydantic's errors about `given` into sentences."""
+    try:
+        yield
+    except ValidationError as error:
+        raise ValueError(prefix + explain(error.errors(), given, whole="it")) from None
+
+
+def _check_kinds(value: Any) -> None:
+    """Raise if a term is of an unknown kind. Upgrades rename those of a model that has no `version`."""
+    if not (isinstance(value, dict) and "version" in value and isinstance(value.get("encoding"), dict)):
+        return
+    for place, feature in enumerate(value["encoding"].get("features") or []):
+        if feature["term"]["kind"] not in TERMS:
+            raise ValueError(f"`encoding.features.{place}.term.kind` should be one of {', '.join(TERMS)}")
+
+
+def _check_writable(model: FittedModel) -> None:
+    try:
+        json.dumps(_document(model, "", {}), allow_nan=False, ensure_ascii=False).encode()
+    except ValueError:
+        raise ValueError("it holds a number that is not finite, or text that is not valid Unicode") from None
 
 
 def _array(item: dict[str, Any], tensors: dict[str, Array]) -> Any:
@@ -85,27 +121,3 @@ def _array(item: dict[str, Any], tensors: dict[str, Array]) -> Any:
     if not np.isfinite(array).all():
         raise ValueError("an array holds a value that is not finite")
     return array
-
-
-def _checked(model: FittedModel) -> FittedModel:
-    encoding, spec, family = model.encoding, model.written_spec.model, model.loss.family if model.loss else None
-    classes = len(model.classes or [])
-    outputs = model.map.points.shape[1] if model.map else classes if model.is_multiclass else 1
-    shapes = model.architecture.topology(spec, encoding.inputs, outputs).shapes
-    is_valid = {
-        "layers": [(layer.shape, layer.dtype) for layer in model.layers]
-        == [(shape, np.dtype(float)) for shape in shapes],
-        "shown": model.shown.shape == (encoding.inputs,) and model.shown.dtype == bool,
-        "features": len(encoding.spans) == len(encoding.features) and all(f.is_valid() for f in encoding.features),
-        "loss": (family is not None) == spec.traits.has_target,
-        "classes": classes > 1
-        if model.is_multiclass
-        else classes in ((0, 2) if family and family.classifies else (0,)),
-        "uncertainty": not model.uncertainty or model.uncertainty.std_errors.shape == shapes[0],
-        "map": model.map.positions.shape == (len(model.map.points), 2) and not family if model.map else family,
-        "rows": 0 <= model.rows < 2**62,
-    }
-    if invalid := [field for field, valid in is_valid.items() if not valid]:
-        raise ValueError(f"its field `{invalid[0]}` does not fit the rest")
-    json.dumps(_document(model, "", {}), allow_nan=False, ensure_ascii=False).encode()  # it must export again
-    return model

@@ -59,11 +59,19 @@ def export(
     format: Annotated[
         str | None, Option(help="json, safetensors, onnx, sql or csv.", show_default="as the output ends")
     ] = None,
+    dialect: Annotated[
+        str | None,
+        Option(
+            help="Of sql: sqlite, postgresql, duckdb, mysql, bigquery or snowflake.",
+            show_default="for both SQLite and PostgreSQL",
+        ),
+    ] = None,
     home: Home = None,
 ) -> None:
     """Save a model, with its encoding, for use elsewhere."""
+    format = format or (None if output else "sql" if dialect else "json")
     with connect(home) as client:
-        _write(output, lambda to: client.model(model).export(to, format or (None if output else "json")))
+        _write(output, lambda to: client.model(model).export(to, format, dialect))
 
 
 @app.command("import")

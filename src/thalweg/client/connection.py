@@ -37,20 +37,20 @@ class Connection:
         """The service's home folder, or None if the service was given by its URL."""
         return self._embedded.folder if self._embedded else None
 
-    def download(self, path: str, format: str, to: Path) -> None:
+    def download(self, path: str, format: str, to: Path, **options: str) -> None:
         """Save the reply to a file, which appears only once it is complete."""
         partial = to.with_name(f".{to.name}.partial")
         try:
             with partial.open("wb") as file:
-                self._retrying(lambda: self._stream(path, format, file))
+                self._retrying(lambda: self._stream(path, {"format": format, **options}, file))
             partial.replace(to)
         finally:
             partial.unlink(missing_ok=True)
 
-    def _stream(self, path: str, format: str, file: BinaryIO) -> None:
+    def _stream(self, path: str, params: dict[str, str], file: BinaryIO) -> None:
         file.seek(0)
         file.truncate()
-        with self._http.stream("GET", self.url + path, params={"format": format}) as reply:
+        with self._http.stream("GET", self.url + path, params=params) as reply:
             if not reply.is_success:
                 reply.read()
                 self._read(reply)

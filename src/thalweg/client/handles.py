@@ -59,9 +59,14 @@ class Model(_Handle[model.Model]):
         """The coefficients by name. For softmax, there is one such dictionary for each class."""
         return self.parameters().coefficients
 
-    def export(self, to: str | Path, format: str | None = None) -> None:
-        """Save the model as json, safetensors, onnx, sql or csv. By default the file's suffix decides."""
-        self._connection.download(f"{self._path}/export", format or Path(to).suffix.lstrip("."), Path(to))
+    def export(self, to: str | Path, format: str | None = None, dialect: str | None = None) -> None:
+        """Save the model as json, safetensors, onnx, sql or csv. By default the file's suffix decides.
+
+        The `dialect` of sql is sqlite, postgresql, duckdb, mysql, bigquery or snowflake. Without one, the expression
+        runs on both SQLite and PostgreSQL.
+        """
+        options = {} if dialect is None else {"dialect": dialect}
+        self._connection.download(f"{self._path}/export", format or Path(to).suffix.lstrip("."), Path(to), **options)
 
     def promote(self, name: str) -> None:
         """Make `name` mean this model."""

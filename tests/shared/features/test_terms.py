@@ -10,6 +10,7 @@ import onnxruntime
 import pyarrow as pa
 import pytest
 
+from tests.exports import onnx_input
 from tests.shared.fits import cache_of, local_store, model_here
 from thalweg import Invalid
 from thalweg.shared.features.terms import TERMS
@@ -20,7 +21,7 @@ from thalweg.shared.learn.topology import Topology
 from thalweg.shared.models.evaluating import HeldOut
 from thalweg.shared.models.exports.onnx_graph import as_onnx
 from thalweg.shared.models.exports.portable import as_json, as_safetensors, read_model
-from thalweg.shared.models.exports.sql import as_sql
+from thalweg.shared.models.exports.sql.translator import as_sql
 from thalweg.shared.models.predicting import predict
 from thalweg.shared.readers import inline
 from thalweg.shared.readers.libsvm import SPARSE
@@ -28,7 +29,7 @@ from thalweg.shared.records import pack
 
 ROWS = 400
 # The kinds that ONNX and SQL cannot express. Every other kind must export.
-NOT_EXPORTED = {"date", "calendar", "words", "sparse"}
+NOT_EXPORTED = {"words", "sparse"}
 JOB = {"target": "y", "text": ["note"], "bins": {"size": [-1, 0.5]}, "interactions": [["x", "group"], ["x", "size"]]}
 
 
@@ -128,10 +129,7 @@ def test_onnx_and_sql_agree_with_the_expression_or_refuse_by_name(store, model):
         return
     with cache_of(store, data) as cache:
         expected = predict(model, stored_columns(cache), ROWS).values
-    feed = {
-        name: np.array(data[name], float) if kind == "number" else np.array([cell or "" for cell in data[name]], object)
-        for name, kind in reads.items()
-    }
+    feed = {name: onnx_input(data[name], kind) for name, kind in reads.items()}
     assert onnxruntime.InferenceSession(as_onnx(model)).run(None, feed)[0] == pytest.approx(expected, abs=1e-9)
     with contextlib.closing(sqlite3.connect(":memory:")) as database:
         database.execute(f"CREATE TABLE t ({', '.join(map(json.dumps, reads))})")

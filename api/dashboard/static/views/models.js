@@ -9,9 +9,18 @@ import { map } from "../parts/map.js";
 import { headline, metricFigures, metricTable } from "../parts/metrics.js";
 import { PAGE_SIZE, pageLinks } from "../parts/pager.js";
 import { predictionForm } from "../parts/prediction.js";
-import { action, awaiting, badge, card, empty, heading, link, linkButton, table, warnings } from "../widgets.js";
+import { action, awaiting, badge, card, empty, heading, inline, link, linkButton, select, table, warnings } from "../widgets.js";
 
 const FORMATS = { json: "JSON", safetensors: "safetensors", onnx: "ONNX", sql: "SQL", csv: "CSV" };
+const DIALECTS = {
+  "": "SQLite or PostgreSQL",
+  sqlite: "SQLite",
+  postgresql: "PostgreSQL",
+  duckdb: "DuckDB",
+  mysql: "MySQL",
+  bigquery: "BigQuery",
+  snowflake: "Snowflake",
+};
 const FOR_ANY_MODEL = ["json", "safetensors"];
 const EXPORTS = { linear: Object.keys(FORMATS), mlp: [...FOR_ANY_MODEL, "onnx"] };
 
@@ -38,11 +47,13 @@ export async function modelsView({ query }) {
 
 function downloads(model, job) {
   const errors = h("div.stack");
-  const buttons = (EXPORTS[model.spec.model.type] ?? FOR_ANY_MODEL).map((format) =>
-    action(FORMATS[format], errors, () => download(path`v1/models/${model.id}/export`, { format }, `${model.id}.${format}`)),
-  );
+  const formats = EXPORTS[model.spec.model.type] ?? FOR_ANY_MODEL;
+  const dialect = select(Object.entries(DIALECTS), "");
+  const save = (format) =>
+    download(path`v1/models/${model.id}/export`, { format, dialect: format === "sql" ? dialect.value : null }, `${model.id}.${format}`);
+  const buttons = formats.map((format) => action(FORMATS[format], errors, () => save(format)));
   const places = job?.map && action("Map as CSV", errors, () => download(path`v1/datasets/${job.map}/download`, {}, `${job.map}.csv`));
-  return card("Download", null, h("div.row", buttons, places), errors);
+  return card("Download", formats.includes("sql") && inline("SQL dialect", dialect), h("div.row", buttons, places), errors);
 }
 
 export async function modelView({ id, query }) {
