@@ -66,7 +66,7 @@ def date_models(**reading):
 def date_values(times):
     """Return what `date_models` should predict for some wall-clock times."""
     times = pd.DatetimeIndex(times).as_unit("us")
-    found = [times.asi8 / 86400e6, times.month, times.weekday + 1, times.hour]
+    found = [times.asi8 / 86400e6, times.month, times.day_of_week + 1, times.hour]
     return [np.where(times.isna(), MISSING, values).tolist() for values in found]
 
 

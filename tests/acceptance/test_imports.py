@@ -76,6 +76,22 @@ def test_every_kind_of_model_comes_back_the_same(client, models, tmp_path, name,
     assert next(iter(client.models())).id == twin.id
 
 
+def test_children_shares_and_plain_coefficients_come_back_too(client, http, models):
+    two_kinds = ROWS | {"kind": ["p", "q"] * 100}
+    shares = ROWS | {"share": np.linspace(0.1, 0.9, 200).tolist()}
+    for model in [
+        fitted(client, two_kinds, warm_start=models["softmax"])[1],
+        fitted(client, ROWS, warm_start=models["huber"])[1],
+        fitted(client, ROWS, warm_start=models["huber"], target="event", positive="no")[1],
+        fitted(client, ROWS, **TERMS, target="kind", positive=["p", "q"])[1],
+        fitted(client, shares, **TERMS, target="share", model={"loss": "logistic"})[1],
+        client.import_model({"target": "y", "loss": "hinge", "coefficients": {"x": 1, "size=[3,inf)": 2}}),
+        client.import_model({"target": "y", "loss": "softmax", "coefficients": {"p": {"x": 1}, "q": {"x": 2}}}),
+    ]:
+        twin = client.import_model(http.get(f"/v1/models/{model.id}/export").json())
+        assert twin.predict(ROWS) == model.predict(ROWS)
+
+
 @pytest.mark.parametrize(
     ("path", "value", "words"),
     [

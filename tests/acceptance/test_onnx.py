@@ -60,7 +60,9 @@ def test_the_training_file_itself_gets_the_services_predictions(client, tmp_path
         "day": pd.date_range("2023-01-01", periods=300, freq="31h").astype(str),
     }
     pd.DataFrame(cells).to_csv(tmp_path / "t.csv", index=False)
-    trained = fitted(client, tmp_path / "t.csv", target="y", model=model, stop={"max_epochs": 5})[1]
+    trained = fitted(client, tmp_path / "t.csv", target="y", categorical=["plan"], model=model, stop={"max_epochs": 5})[
+        1
+    ]
     trained.export(tmp_path / "model.onnx")
     kinds = {"flag": "category", "plan": "category", "day": "datetime"}
     feed = {name: onnx_input(cells[name].tolist(), kind) for name, kind in kinds.items()}

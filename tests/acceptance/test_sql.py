@@ -33,7 +33,9 @@ def db(request):
 
 def check(db, model, kind, expected):
     found = db.predict(model, kind, list(expected))
-    assert dict(zip(expected, found, strict=True)) == pytest.approx(expected, rel=1e-13, abs=0)
+    assert dict(zip(expected, found, strict=True)) == {
+        cell: value and pytest.approx(value, rel=1e-13, abs=0) for cell, value in expected.items()
+    }
 
 
 def test_numbers_of_every_type(db):

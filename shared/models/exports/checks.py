@@ -95,8 +95,8 @@ def _encoding(encoding: Encoding) -> Checks:
             is_consistent = encoding.reads[leaf.column] == leaf.type
             yield f"{field}.term", is_consistent, f"read {leaf.column!r} as the model's other terms do"
         for node in feature.contribution(np.zeros((feature.width, 1))).walk():
-            if isinstance(node, Bin):
-                do_rise = node.edges and all(low < high for low, high in pairwise(node.edges))
+            if isinstance(node, LookUp) and isinstance(node.key, Bin):
+                do_rise = node.key.edges and all(low < high for low, high in pairwise(node.key.edges))
                 yield f"{field}.term.edges", do_rise, "be one or more numbers that rise"
             if isinstance(node, LookUp):
                 yield field, _has_possible_levels(node), "have only levels that its term can give"

@@ -92,9 +92,9 @@ class Dialect(ABC):
     def day_number(self, text: str) -> str:
         """Return the days since 1970 of the date that ISO 8601 text begins with."""
 
-    def after_clock(self, text: str) -> str:
-        """Return what follows the time of day in ISO 8601 text."""
-        return self.without_leading(f"SUBSTR({text}, 12)", f"{DIGITS}.:")
+    def after_clock(self, text: str, start: int = 12) -> str:
+        """Return what follows the time of day that begins at `start`."""
+        return self.without_leading(f"SUBSTR({text}, {start})", f"{DIGITS}.:")
 
 
 class WithPatterns(Dialect):
