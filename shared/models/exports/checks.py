@@ -121,7 +121,7 @@ def _parameters(model: FittedModel) -> Checks:
         outputs = points.shape[1]
     shapes = model.architecture.topology(model.written_spec.model, inputs, outputs).shapes
     found = [(layer.shape, layer.dtype) for layer in model.layers]
-    yield "layers", found == [(shape, np.float64) for shape in shapes], f"be float64, with the shapes {shapes}"
+    yield "layers", found == [(shape, np.dtype(float)) for shape in shapes], f"be float64, with the shapes {shapes}"
     yield "shown", model.shown.shape == (inputs,) and model.shown.dtype == bool, f"be {inputs} booleans"
     yield "rows", 0 <= model.rows < _MAX_COUNT, "be a count"
     if model.uncertainty:

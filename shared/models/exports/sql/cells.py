@@ -5,11 +5,10 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from thalweg.shared.models.exports.levels import ColumnLevels, is_short, missing_numbers
-from thalweg.shared.models.exports.sql.dialects import DIGITS, Dialect
-from thalweg.shared.readers.spelling import EXACT_INTEGER_LIMIT, MISSING_WORDS
+from thalweg.shared.models.exports.sql.dialects import DIGITS, MISSING, NANS, Dialect
+from thalweg.shared.readers.spelling import EXACT_INTEGER_LIMIT
 from thalweg.shared.spec.dataset import Reading
 
-_NANS = ["nan", "-nan"]  # a typed NaN as text
 _WRITTEN_IN_FULL = 1e15  # a database may write a float from here on with an exponent
 
 
@@ -23,7 +22,7 @@ def case(subject: str, branches: Iterable[tuple[str, str]], otherwise: str | Non
 
 def is_missing(sql: Dialect, cell: str) -> str:
     """Whether a cell among numbers or dates is missing."""
-    return f"LOWER(COALESCE({sql.text(cell)}, '')) IN {sql.strings(sorted({*MISSING_WORDS, *_NANS}))}"
+    return f"LOWER(COALESCE({sql.text(cell)}, '')) IN {sql.strings(MISSING)}"
 
 
 def is_readable_number(sql: Dialect, cell: str, reading: Reading) -> str:
@@ -31,7 +30,7 @@ def is_readable_number(sql: Dialect, cell: str, reading: Reading) -> str:
     if reading.unit == "%" or reading.decimal == ",":  # then text such as 5 or 1.250 is not that number
         is_number += f" AND {sql.is_typed(cell)}"
     is_boolean = f"LOWER({sql.text(cell)}) IN ('true', 'false') AND {sql.is_typed(cell)}"
-    return f"{is_number} OR {is_missing(sql, cell)} OR {is_boolean}"
+    return " OR ".join([*sql.shortcuts(cell), is_number, is_missing(sql, cell), is_boolean])
 
 
 def number(sql: Dialect, cell: str, reading: Reading, *, exactly: bool = False) -> str:
@@ -64,7 +63,7 @@ def look_up_label(sql: Dialect, cell: str, levels: ColumnLevels, values: Mapping
     if levels.by_flag and not levels.by_whole:  # SQLite and MySQL store a boolean as 0 or 1
         typed += [(f"{label} = {sql.text(flag.upper())}", value(level)) for flag, level in levels.by_flag.items()]
     if by_value and not levels.are_values:
-        typed.append((f"LOWER({label}) IN {sql.strings(_NANS)}", value(None)))
+        typed.append((f"LOWER({label}) IN {sql.strings(NANS)}", value(None)))
     if not all(
         text in levels.by_whole and same == [levels.by_whole[text]] and abs(float(text)) < _WRITTEN_IN_FULL
         for text, same in levels.by_value.items()

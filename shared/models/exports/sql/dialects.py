@@ -3,14 +3,18 @@
 from abc import ABC, abstractmethod
 
 from thalweg.shared.models.exports.levels import NUMBER, SPACE, WHITESPACE
+from thalweg.shared.readers.spelling import MISSING_WORDS
 
 DIGITS = "0123456789"
+NANS = ["nan", "-nan"]  # a typed NaN as text
+MISSING = sorted({*MISSING_WORDS, *NANS})
 _TIME = (
     "[0-9]{4}-[0-9]{2}-[0-9]{2}"
     "([T ][0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,9})?)?( ?(Z|UTC|[+-][0-9]{2}(:?[0-9]{2})?))?)?"
 )
 _CLOCK_SHAPES = [f"0000-00-00 00:00:00.{'0' * 9}"[:length] for length in (10, 16, 19, *range(21, 30))]
 _OFFSET_SHAPES = [sign + digits for sign in "+-" for digits in ("00", "0000", "00:00")]
+_INFINITIES = [sign + word for sign in ("", "-") for word in ("Inf", "Infinity", "inf")]
 _UNDERFLOW = -745  # exp of anything less is 0
 _OVERFLOW = 709  # and of much more is infinite
 
@@ -70,6 +74,10 @@ class Dialect(ABC):
 
     def checks(self, column_name: str, may_hold_its_name: bool, has_twin: bool) -> list[str]:
         """Return conditions that a column must meet. It `has_twin` if another's name differs only in case."""
+        return []
+
+    def shortcuts(self, cell: str) -> list[str]:
+        """Return cheap conditions under which a cell is surely a finite number, a boolean or missing."""
         return []
 
     def has_number(self, cell: str) -> str:
@@ -153,6 +161,12 @@ class _RaisesOnUnderflow(Dialect):
     def any_double(self, cell: str) -> str:
         return self.double(f"CAST({cell} AS TEXT)")
 
+    def shortcuts(self, cell: str) -> list[str]:
+        return [f"{self.is_typed(cell)} AND CAST({cell} AS TEXT) NOT IN {self.strings(_INFINITIES)}"]
+
+    def has_number(self, cell: str) -> str:
+        return f"LOWER({self.text(cell)}) NOT IN {self.strings([*MISSING, 'true', 'false'])}"
+
     def exp(self, x: str) -> str:
         return f"CASE WHEN {x} < {_UNDERFLOW} THEN 0 ELSE EXP({x}) END"
 
@@ -194,14 +208,11 @@ class SqliteOrPostgresql(_RaisesOnUnderflow, WithoutPatterns):
     def exp(self, x: str) -> str:
         return f"CASE SIGN(TRUNC({x} / {_OVERFLOW})) WHEN -1 THEN 0 WHEN 0 THEN EXP({x}) END"
 
-    def has_number(self, cell: str) -> str:
-        return f"RTRIM({self.text(cell)}, '{DIGITS}') <> {self.text(cell)}"
-
     def is_number(self, cell: str) -> str:
         text = self.text(cell)
         unsigned = f"LTRIM({text}, '+-')"
         return (
-            f"{self.has_number(cell)} AND LENGTH({text}) - LENGTH({unsigned}) < 2"
+            f"RTRIM({text}, '{DIGITS}') <> {text} AND LENGTH({text}) - LENGTH({unsigned}) < 2"
             f" AND LENGTH({text}) - LENGTH(REPLACE({text}, '.', '')) < 2"
             f" AND LOWER(SUBSTR(LTRIM({text}, '+-.'), 1, 1)) <> 'e'"
             f" AND LOWER(LTRIM(RTRIM({unsigned}, '{DIGITS}'), '.{DIGITS}')) IN ('', 'e', 'e+', 'e-')"

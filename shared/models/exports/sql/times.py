@@ -33,7 +33,8 @@ class _Layout(NamedTuple):
 
 
 def _iso(text: str, condition: str = "") -> _Layout:
-    return _Layout(condition, text, *(f"SUBSTR({text}, {span})" for span in ("1, 4", "6, 2", "9, 2")), text, 11)
+    year, month, day = (f"SUBSTR({text}, {span})" for span in ("1, 4", "6, 2", "9, 2"))
+    return _Layout(condition, text, year, month, day, text, 11)
 
 
 class Time:
