@@ -63,7 +63,7 @@ class ShardCache:
                 profiles, size = self.rereader.write(pending, folder)
                 return [folder, profiles], size
 
-            shaping = [[r.name, r.reading, r.shown_mark, r.levels and list(r.levels.levels)] for r in pending]
+            shaping = [[r.name, r.reading, r.shown_mark, r.levels and r.levels.levels] for r in pending]
             folder, profiles = self.reused("columns", key_of("columns", table.folder, shaping), write)
             columns |= {profile["name"]: Column.model_validate(profile) for profile in profiles}
             table = table.replace(overlays=table.overlays | {reader.name: folder for reader in pending})

@@ -55,20 +55,20 @@ def _typed_label(text: str) -> str | None:
 class Levels:
     """A category's levels, and the cells that stand for them. A column that is about to be trained on has none yet."""
 
-    def __init__(self, levels: Collection[str | None], reading: Reading) -> None:
-        self.levels, self._reading = levels, reading
+    def __init__(self, levels: list[str | None], reading: Reading) -> None:
+        self.levels, self.reading = levels, reading
 
     @cached_property
     def _known(self) -> set[str | None]:
         return set(self.levels)
 
     @cached_property
-    def _by_value(self) -> dict[str, list[str]]:
+    def respelled_values(self) -> dict[str, list[str]]:
         return levels_by_value(self.levels)
 
     @cached_property
     def _synonyms(self) -> dict[str, str]:
-        if self._reading.is_known:
+        if self.reading.is_known:
             return flag_synonyms(self.levels)
         # Release 0.1.0 kept a level in the Unicode form that it came in.
         forms = {unicodedata.normalize("NFC", level): level for level in self.levels if level and not level.isascii()}
@@ -79,9 +79,14 @@ class Levels:
         """Whether all are numbers or times. Among those, a word such as NA is a missing value."""
         return all(level is None or _typed_label(level) for level in self.levels)
 
+    @property
+    def reads_text_by_value(self) -> bool:
+        """Levels that came from typed cells have no spelling, so the text 01.50 means the level 1.5."""
+        return self.are_values and not self.reading.from_text
+
     def has_synonyms(self, is_typed: bool) -> bool:
         """Whether a typed cell, or a text cell, can mean anything but its own label."""
-        return bool(self._synonyms or (self._by_value if is_typed else self.are_values))
+        return bool(self._synonyms or (self.respelled_values if is_typed else self.are_values))
 
     def meant_by(self, label: str | None, is_typed: bool) -> list[str | None]:
         """Return the levels that a cell with this label may mean. If it means none, return its label."""
@@ -91,7 +96,6 @@ class Levels:
             return [self._synonyms[label]]
         if not is_typed and self.are_values and label.lower() in MISSING_WORDS:
             return [None]
-        # Levels that came from typed cells have no spelling either, so text can only match them by its value.
-        if (is_typed or (self.are_values and not self._reading.from_text)) and (value := _typed_label(label)):
-            return [*self._by_value.get(value, [value if value in self._known else label])]
+        if (is_typed or self.reads_text_by_value) and (value := _typed_label(label)):
+            return [*self.respelled_values.get(value, [value if value in self._known else label])]
         return [label]

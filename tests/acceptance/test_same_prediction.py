@@ -5,17 +5,22 @@ import datetime
 import random
 import zoneinfo
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
+from tests.exports import Database, onnx_input
 from tests.tables import fitted
 from thalweg import ThalwegError
 
 _ROWS, _ALONE = 60, 3
+_SQL_TYPES = {pa.string(): "TEXT", pa.int64(): "BIGINT", pa.bool_(): "BOOLEAN", pa.float64(): "DOUBLE PRECISION"}
+_SQL_TYPES[pa.date32()] = "DATE"
 _MISSING_WORDS = ["", "NA", "null", "N/A", "?", ".", "NaN"]
 
 
@@ -120,6 +125,32 @@ class Routes:
     def frame_of_text(self, rows):
         return self.model.predict(pd.DataFrame({"x": [self.column.text[row] for row in rows]})).predictions
 
+    def sql(self, database, rows):
+        """Give the rows a column of the database's own type for them."""
+        self.model.export(self.folder / "model.sql", dialect=database.dialect)
+        typed = self.column.typed
+        database.fill({"x": (_SQL_TYPES.get(typed.type, "TIMESTAMPTZ"), typed.take(rows).to_pylist())})
+        if (zone := getattr(typed.type, "tz", None)) and database.engine != "sqlite":
+            database.connection.execute(f"SET TIME ZONE '{zone}'")  # It keeps no zone, and shows its session's.
+        return database.select((self.folder / "model.sql").read_text(encoding="utf-8"))
+
+    def onnx(self, rows):
+        self.model.export(self.folder / "model.onnx")
+        session, typed = onnxruntime.InferenceSession(self.folder / "model.onnx"), self.column.typed.take(rows)
+        if session.get_inputs()[0].type == "tensor(string)":
+            cells = onnx_input([self.column.text[row] for row in rows], "category")
+        elif pa.types.is_temporal(typed.type):
+            cells = onnx_input(pd.DatetimeIndex(typed.to_pandas()).tz_localize(None), "datetime")
+        else:
+            cells = onnx_input(typed.to_pylist(), "number")
+        return session.run(None, {"x": cells})[0]
+
+
+@pytest.fixture(scope="module")
+def databases():
+    with Database("sqlite", "sqlite") as sqlite, Database("duckdb", "duckdb") as duckdb:
+        yield sqlite, duckdb
+
 
 def saved(path, columns):
     with path.open("w", newline="", encoding="utf-8") as file:
@@ -135,7 +166,7 @@ def saved(path, columns):
         for seed in range(seeds)
     ],
 )
-def test_a_row_has_one_prediction(client, tmp_path, kind, seed):
+def test_a_row_has_one_prediction(client, databases, tmp_path, kind, seed):
     column = kind(draw := random.Random(seed))
     path = saved(
         tmp_path / "train.csv",
@@ -144,9 +175,10 @@ def test_a_row_has_one_prediction(client, tmp_path, kind, seed):
     model = fitted(client, path, target="y", model={"loss": "squared", "l2": 0}, **column.fields)[1]
     routes, expected = Routes(client, model, column, tmp_path), np.add(column.effects, 0.5)
     batches = [list(range(_ROWS)), draw.sample(range(_ROWS), 5), *([row] for row in range(_ALONE))]
-    for name in ("inline", "csv", "parquet", "frame", "frame_of_text"):
+    ways = [routes.inline, routes.csv, routes.parquet, routes.frame, routes.frame_of_text, routes.onnx]
+    for way in ways + [partial(routes.sql, database) for database in databases]:
         for rows in batches:
-            np.testing.assert_allclose(getattr(routes, name)(rows), expected[rows], atol=1e-5, err_msg=f"{name} {rows}")
+            np.testing.assert_allclose(np.array(way(rows), float), expected[rows], atol=1e-5, err_msg=f"{way} {rows}")
     for route in (routes.inline, routes.csv) if column.bad else ():
         with pytest.raises(ThalwegError, match=f"'x', row 3: '{column.bad}'"):
             route([0, 1], [column.bad])

@@ -106,7 +106,6 @@ def _encoding(encoding: Encoding) -> Checks:
     for column, reading in encoding.readings.items():
         field, kind = f"encoding.readings.{column}", encoding.reads.get(column, reading.type)
         yield f"{field}.type", reading.type == kind, f"be {kind!r}, as the model's terms read it"
-        yield f"{field}.last_year", reading.last_year is None or 100 <= reading.last_year <= 9999, "be a year"
         yield f"{field}.zone", _has_known_zone(reading), "be a time zone, such as 'Europe/Berlin' or '+01:00'"
         yield f"{field}.date_format", _has_usable_format(reading), "be a format of dates, such as '%d/%m/%Y'"
 

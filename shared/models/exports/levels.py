@@ -4,15 +4,12 @@ import contextlib
 import datetime
 import re
 import unicodedata
-from collections import defaultdict
 from functools import cached_property
 
-from thalweg.shared.features.expressions import LabelColumn, LookUp
 from thalweg.shared.models.model import FittedModel
 from thalweg.shared.readers.spelling import EXACT_INTEGER_LIMIT, ISO_TIME, MISSING_WORDS
-from thalweg.shared.spec.dataset import Reading
 from thalweg.shared.tables.cells import label_of
-from thalweg.shared.tables.synonyms import flag_synonyms, levels_by_value
+from thalweg.shared.tables.synonyms import Levels, flag_synonyms
 
 WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))  # what is trimmed from a label
 WHOLE = "0|-?[1-9][0-9]*"  # a label that is also meant by itself with a point and zeros, as 1 is by 1.00
@@ -20,11 +17,8 @@ NUMBER = "[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]{1,3})?"
 SPACE = "[" + "".join(f"\\x{{{ord(space):x}}}" for space in WHITESPACE) + "]"  # for RE2
 
 
-class ColumnLevels:
+class ColumnLevels(Levels):
     """None is the level of missing cells."""
-
-    def __init__(self, levels: list[str | None], reading: Reading) -> None:
-        self.levels, self.reading = levels, reading
 
     @cached_property
     def by_text(self) -> dict[str, str | None]:
@@ -34,16 +28,6 @@ class ColumnLevels:
         times = {text: level for level in self.levels for text in _spellings_of_time(level or "")}
         own = {level or "": level for level in self.levels}
         return {"": None, **flag_synonyms(self.levels), **times, **decomposed, **seen, **own}
-
-    @cached_property
-    def are_values(self) -> bool:
-        """Whether all levels are numbers or times. Among those, a word such as NA is a missing value."""
-        return all(level is None or re.fullmatch(f"{NUMBER}|{ISO_TIME}", level) for level in self.levels)
-
-    @property
-    def reads_text_by_value(self) -> bool:
-        """Levels that came from typed numbers have no spelling, so the text 01.50 means the level 1.5."""
-        return self.are_values and not getattr(self.reading, "from_text", True)
 
     @cached_property
     def by_lower_case(self) -> dict[str, str | None]:
@@ -62,17 +46,13 @@ class ColumnLevels:
     def by_value(self) -> dict[str, list[str | None]]:
         """The levels that a typed number may mean, under the number's label."""
         plain = {text: [level] for text, level in self.by_text.items() if _is_a_numbers_label(text)}
-        others = levels_by_value(self.levels).items()
+        others = self.respelled_values.items()
         return {**plain, **{label: [*same] for label, same in others if re.fullmatch(NUMBER, label)}}
 
 
 def is_short(number: str) -> bool:
     """Whether a double can tell this number from the whole numbers beside it."""
     return abs(float(number)) < EXACT_INTEGER_LIMIT
-
-
-def missing_numbers(reading: Reading) -> list[float]:
-    return list(getattr(reading, "missing", []))
 
 
 def _spellings_of_time(level: str) -> list[str]:
@@ -90,9 +70,8 @@ def _is_a_numbers_label(text: str) -> bool:
 
 
 def column_levels(model: FittedModel) -> dict[str, ColumnLevels]:
-    """Return the levels of each category column, from all of the terms that read it."""
-    found = defaultdict[str, dict[str | None, None]](dict)
-    for node in model.margin.walk():
-        if isinstance(node, LookUp) and isinstance(node.key, LabelColumn):
-            found[node.key.column].update(dict.fromkeys(node.vocabulary.items))
-    return {column: ColumnLevels(list(levels), model.encoding.reading_of(column)) for column, levels in found.items()}
+    """Return the levels of each category column."""
+    readers = model.encoding.readers
+    return {
+        name: ColumnLevels(reader.levels.levels, reader.reading) for name, reader in readers.items() if reader.levels
+    }

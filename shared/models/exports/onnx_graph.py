@@ -35,7 +35,7 @@ from thalweg.shared.learn.expressions import (
     Node,
     Stack,
 )
-from thalweg.shared.models.exports.levels import NUMBER, SPACE, WHOLE, column_levels, is_short, missing_numbers
+from thalweg.shared.models.exports.levels import NUMBER, SPACE, WHOLE, column_levels, is_short
 from thalweg.shared.models.exports.refusals import unexportable, untranslatable
 from thalweg.shared.models.model import FittedModel
 from thalweg.shared.tables.cells import label_of
@@ -74,7 +74,7 @@ class _Graph:
     def _translate(self, node: Expression) -> str:
         match node:
             case NumberColumn(column):
-                for code in missing_numbers(self.model.encoding.reading_of(column)):
+                for code in self.model.encoding.reading_of(column).missing:
                     column = self.op("Where", self.op("Equal", column, float(code)), np.nan, column)
                 return column
             case DateColumn(column):

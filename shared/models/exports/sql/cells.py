@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from thalweg.shared.models.exports.levels import ColumnLevels, is_short, missing_numbers
+from thalweg.shared.models.exports.levels import ColumnLevels, is_short
 from thalweg.shared.models.exports.sql.dialects import DIGITS, MISSING, NANS, Dialect
 from thalweg.shared.readers.spelling import EXACT_INTEGER_LIMIT
 from thalweg.shared.spec.dataset import Reading
@@ -37,7 +37,7 @@ def number(sql: Dialect, cell: str, reading: Reading, *, exactly: bool = False) 
     """Return a readable cell's number, or NULL if it is missing. `exactly` keeps every bit, for comparisons."""
     flag = case(f"LOWER({sql.text(cell)})", [("'true'", "1"), ("'false'", "0")])
     found = case("", [(sql.has_number(cell), sql.double(cell) if exactly else sql.any_double(cell))], flag)
-    if missing := ", ".join(map(sql.number, missing_numbers(reading))):
+    if missing := ", ".join(map(sql.number, reading.missing)):
         return case("", [(f"{found} NOT IN ({missing})", found)])
     return found
 
