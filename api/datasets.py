@@ -43,7 +43,9 @@ async def upload_part(
 ) -> None:
     """Add or replace one file. Folders in `path` that are named `key=value` become columns."""
     datasets.require_open(await run_in_threadpool(datasets.get, store, id))
-    await uploads.store_upload(request, store, loan, lambda upload, _: datasets.put_part(store, id, path, upload))
+    await uploads.store_upload(
+        request, store, loan, lambda upload, _: datasets.put_part(store, id, path, upload), may_be_empty=True
+    )
 
 
 @router.post("/{id}/complete", status_code=202)

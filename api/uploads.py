@@ -34,7 +34,11 @@ BODY: dict[str, Any] = {
 
 
 async def store_upload(
-    request: Request, store: Store, link: str | None, commit: Callable[[str, str | None], Reply]
+    request: Request,
+    store: Store,
+    link: str | None,
+    commit: Callable[[str, str | None], Reply],
+    may_be_empty: bool = False,
 ) -> Reply:
     """Store the request's file. Then call `commit` with its folder and its name, to write the row that refers to it."""
     with contextlib.ExitStack() as cleanup:
@@ -46,7 +50,7 @@ async def store_upload(
             file = writing.enter_context(store.blobs.writing(f"{folder}/file"))
             async with _body(request) as (chunks, filename):
                 await _write(chunks, file)
-            if not file.tell():
+            if not (file.tell() or may_be_empty):
                 raise Invalid("empty_file", "The file is empty. Send it as the body, or as the form field `file`.")
             await run_in_threadpool(writing.close)
         return await run_in_threadpool(commit, folder, filename)

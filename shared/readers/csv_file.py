@@ -8,22 +8,23 @@ import io
 import itertools
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import charset_normalizer
 
 from thalweg.shared.errors import Invalid
-from thalweg.shared.readers.spelling import ISO_TIME, MISSING_WORDS, UNITS, number_pattern
+from thalweg.shared.readers import headers
+from thalweg.shared.readers.headers import COMMA_NUMBER, POINT_NUMBER
+from thalweg.shared.readers.spelling import MISSING_WORDS, UNITS
 from thalweg.shared.spec.dataset import ReadOptions
 
 # The layout is detected from a sample at the start of the file. These are the sizes of that sample.
 _HEAD_BYTES = 2**18
 _HEAD_ROWS = 200
-_TYPE_SAMPLE_ROWS = 50  # to tell which columns hold numbers
 _DECIMAL_SAMPLE_CELLS = 2000  # to choose the decimal mark
-
-_POINT_NUMBER, _COMMA_NUMBER = (re.compile(number_pattern(mark)) for mark in ".,")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class CsvFile:
     options: ReadOptions  # the user's options, completed with the detected ones
     names: list[str]
     skipped_lines: int  # the lines above the data: titles and the header
+    skipped_rows: int  # the same, counted in rows, as a quoted cell may span lines
     float_columns: frozenset[int]  # indices of the columns that can probably be parsed directly as floats
 
     @classmethod
@@ -51,6 +53,8 @@ class CsvFile:
             functools.cache(functools.partial(_first_rows, text, is_truncated=is_truncated)),
         )
         delimiter = max(given.delimiter or "\t;,|", key=lambda mark: _delimiter_score(rows_by(mark, quoting)))
+        if not given.delimiter and _is_one_column(rows_by(delimiter, quoting), delimiter):
+            delimiter = next((mark for mark in "\t;|" if mark not in text), delimiter)
         # Treat quotation marks as ordinary text if they break the CSV quoting rules, and if all rows have the same
         # number of cells with quoting turned off.
         if given.quoting is None and '"' in text and _breaks_quoting(text, delimiter):
@@ -58,25 +62,31 @@ class CsvFile:
         if not (rows := rows_by(delimiter, quoting)):
             raise Invalid("empty_file", "The file holds no rows.")
         width = _usual_width(rows)
-        titles = len(list(itertools.takewhile(lambda row: _is_title(row.cells, width), rows[:-1])))
-        first, *rest = (row.cells for row in rows[titles:])
-        header = _is_header(first, rest) if given.header is None else given.header
-        if header and any(first[width:]):
-            width = len(first)
-        decimal = given.decimal or _decimal_mark(rest if header else [first, *rest], delimiter)
+        has_table = any(sum(map(bool, row.cells)) > 1 for row in rows)
+        titles = len(list(itertools.takewhile(lambda row: has_table and _is_title(row.cells, width), rows[:-1])))
+        names, header_end = _header(rows[titles:], given.header)
+        if any(names[width:]):
+            width = len(names)
+        above = header_end or (rows[titles - 1] if titles else _Row([], 0, 0))
+        data = [row.cells for row in rows if row.number > above.number]
+        marked = (cell for cells in data for cell in cells if "," in cell or "." in cell)
+        decimal = given.decimal or decimal_mark(itertools.islice(marked, _DECIMAL_SAMPLE_CELLS))
+        header = header_end is not None
         found = {"delimiter": delimiter, "decimal": decimal, "header": header, "encoding": encoding, "quoting": quoting}
         return cls(
             path,
             given.model_copy(update=found),
-            names=_header_names(first, rest, width) if header else [""] * width,
-            skipped_lines=rows[titles].last_line if header else rows[titles - 1].last_line if titles else 0,
-            float_columns=_float_columns(rest if header else [first, *rest], decimal),
+            names=_header_names(names, data, width) if header else [""] * width,
+            skipped_lines=above.last_line,
+            skipped_rows=above.number,
+            float_columns=_float_columns(data, decimal or ".") if decimal or delimiter == "," else frozenset(),
         )
 
 
 @dataclass(frozen=True)
 class _Row:
     cells: list[str]
+    number: int  # counted from 1, with the empty rows
     last_line: int
 
 
@@ -109,9 +119,9 @@ def _first_rows(text: str, delimiter: str, quoting: bool, is_truncated: bool) ->
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, quoting=0 if quoting else csv.QUOTE_NONE)
     rows = []
     try:
-        for cells in reader:
+        for number, cells in enumerate(reader, 1):
             if any(stripped := [cell.strip() for cell in cells]):
-                rows.append(_Row(stripped, reader.line_num))
+                rows.append(_Row(stripped, number, reader.line_num))
             if len(rows) == _HEAD_ROWS:
                 return rows
     except csv.Error:  # A cell is too long for the csv module, so use the rows before it.
@@ -136,33 +146,31 @@ def _delimiter_score(rows: list[_Row]) -> tuple[bool, int, int]:
     return width > 1, -misfits, -sum("".join(row.cells).count('"') for row in rows)
 
 
+def _is_one_column(rows: list[_Row], delimiter: str) -> bool:
+    """Return whether the rows are a name above cells such as `1,5`, and not a title above a table."""
+    if len(rows) < 2 or len(rows[0].cells) > 1 or _usual_width(rows) == 1:
+        return False
+    lines = [delimiter.join(row.cells) for row in rows[1:] if len(row.cells) > 1]
+    return len(rows) == 2 or all(map(headers.is_number, lines))
+
+
 def _is_title(cells: list[str], width: int) -> bool:
     """Return whether the row looks like a title above the table: it starts with text, and few cells are filled."""
     filled = sum(map(bool, cells))
     return width > 1 and bool(cells[0]) and (filled == 1 or (len(cells) != width and filled <= width / 2))
 
 
-def _is_number_or_date(cell: str) -> bool:
-    cell = re.sub(UNITS, "", cell)
-    return bool(_POINT_NUMBER.match(cell) or _COMMA_NUMBER.match(cell) or re.match(ISO_TIME, cell))
-
-
-def _is_header(first: list[str], rest: list[list[str]]) -> bool:
-    """Guess whether the first row holds column names.
-
-    It does if it has a word above a column of mostly numbers or dates, or if it counts 0, 1, 2 and so on. Otherwise it
-    does unless it holds a number, a date, or a cell that appears again in the same column.
-    """
-    for name, *cells in itertools.zip_longest(first, *rest[:_TYPE_SAMPLE_ROWS], fillvalue=""):
-        present = [cell for cell in cells if cell.lower() not in MISSING_WORDS]
-        is_word = name.lower() not in MISSING_WORDS and not _is_number_or_date(name)
-        if is_word and 2 * sum(map(_is_number_or_date, present)) > len(present):
-            return True
-    counts_from_zero = first == [str(index) for index in range(len(first))] and len(first) > 2
-    recurs = any(
-        name and name == cell for cells in rest if cells != first for name, cell in zip(first, cells, strict=False)
-    )
-    return counts_from_zero or not (recurs or any(map(_is_number_or_date, first)))
+def _header(rows: list[_Row], given: bool | None) -> tuple[list[str], _Row | None]:
+    """Return the column names and the last row of the header, or None in its place if there is no header."""
+    if given is False:
+        return [], None
+    cells = [row.cells for row in rows]
+    gaps = [below.number > row.number + 1 for row, below in itertools.pairwise(rows)]
+    if stacked := headers.stacked_header(cells, gaps):
+        names, depth = stacked
+        last, gap = rows[depth - 1], gaps[depth - 1]  # pandas writes an empty row for an index that has no name
+        return names, _Row([], last.number + gap, last.last_line + gap)
+    return (cells[0], rows[0]) if given or headers.is_header(cells[0], cells[1:]) else ([], None)
 
 
 def _header_names(header: list[str], rest: list[list[str]], width: int) -> list[str]:
@@ -178,7 +186,7 @@ def _float_columns(rows: list[list[str]], decimal: str) -> frozenset[int]:
     A plain number has no unit and no thousands separator.
     """
     plain, fraction = re.compile(rf"-?\d+([{decimal}]\d+)?([eE][+-]?\d+)?"), re.compile(rf"[{decimal}]0*[1-9]\d*$")
-    columns = enumerate(itertools.zip_longest(*rows[:_TYPE_SAMPLE_ROWS], fillvalue=""))
+    columns = enumerate(itertools.zip_longest(*rows[: headers.SAMPLE_ROWS], fillvalue=""))
     return frozenset(
         index
         for index, cells in columns
@@ -187,17 +195,10 @@ def _float_columns(rows: list[list[str]], decimal: str) -> frozenset[int]:
     )
 
 
-def _decimal_mark(rows: list[list[str]], delimiter: str) -> str:
-    """Return the decimal mark that fits more cells. Raise an error if a number such as `1.234` stays ambiguous."""
-    marked = [re.sub(UNITS, "", cell) for cells in rows for cell in cells if "," in cell or "." in cell]
-    marked = marked[:_DECIMAL_SAMPLE_CELLS]
-    readings = Counter((bool(_POINT_NUMBER.match(cell)), bool(_COMMA_NUMBER.match(cell))) for cell in marked)
+def decimal_mark(cells: Iterable[str]) -> Literal[".", ","] | None:
+    """Return the decimal mark that fits more cells, or None if no cell fits only one mark."""
+    bare = (re.sub(UNITS, "", cell) for cell in cells)
+    readings = Counter((bool(POINT_NUMBER.match(cell)), bool(COMMA_NUMBER.match(cell))) for cell in bare)
     if readings[False, True] > readings[True, False]:
         return ","
-    ambiguous = next((cell for cell in marked if _POINT_NUMBER.match(cell) and _COMMA_NUMBER.match(cell)), None)
-    if ambiguous and not readings[True, False] and (delimiter == ";" or (delimiter != "," and "," in ambiguous)):
-        raise Invalid(
-            "ambiguous_decimal",
-            f"In {ambiguous!r} the mark could be a decimal mark or a thousands separator. Set `decimal` to '.' or ','.",
-        )
-    return "."
+    return "." if readings[True, False] else None

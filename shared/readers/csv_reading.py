@@ -114,7 +114,7 @@ class _Parser:
                     column_types=dict.fromkeys(self.names, pa.string()) | dict.fromkeys(self.numbers, pa.float64()),
                     check_utf8=False,
                     null_values=_NULL_VALUES,
-                    decimal_point=options.decimal,
+                    decimal_point=options.decimal or ".",
                 ),
             )
         except pa.ArrowInvalid:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from thalweg.shared.errors import Invalid, listing
 from thalweg.shared.limits import enforce, enforce_depth
+from thalweg.shared.readers.nested import as_nested, flattened
 from thalweg.shared.spec.base import InlineData
 
 _NONE = frozenset([type(None)])
@@ -31,8 +32,11 @@ def inline_batch(data: InlineData) -> pa.RecordBatch:
     return batch_of(data)
 
 
-def batch_of(data: InlineData) -> pa.RecordBatch:
-    """Return a batch from a list of row objects, or from an object that maps column names to lists."""
+def batch_of(data: InlineData, keep_lists: bool = False) -> pa.RecordBatch:
+    """Return a batch from a list of row objects, or from an object that maps column names to lists.
+
+    A list of numbers in a cell becomes several columns, unless `keep_lists` leaves that to the caller.
+    """
     if isinstance(data, list):
         data = {name: [row.get(name) for row in data] for name in _keys_of(data)}
     lengths = {len(values): name for name, values in data.items()}
@@ -41,7 +45,8 @@ def batch_of(data: InlineData) -> pa.RecordBatch:
         raise Invalid("unequal_columns", f"The columns must be equally long, but their lengths are {counts}.")
     try:
         names = column_names(list(data))
-        return pa.record_batch([_column(values) for values in data.values()], names)
+        batch = pa.record_batch([_column(values) for values in data.values()], names)
+        return batch if keep_lists else flattened(batch)
     except UnicodeError:
         raise Invalid("wrong_encoding", "The rows hold text that is not valid Unicode.") from None
 
@@ -61,10 +66,17 @@ def _column(values: list[Any]) -> pa.Array:
             return pa.array(values, _ARROW_TYPES[kinds], from_pandas=float in kinds)
         except (pa.ArrowException, OverflowError):
             pass
+    cells = [None if value != value else value for value in values]  # NaN becomes missing.
     if kinds & {list, dict}:
+        present = [cell for cell in cells if cell is not None]
+        if all(type(cell) is list and {int, float, type(None)}.issuperset(map(type, cell)) for cell in present):
+            try:
+                return pa.array(cells, pa.list_(pa.float64()), from_pandas=True)
+            except (pa.ArrowException, OverflowError):  # A whole number is too long for a float.
+                pass
         enforce_depth(values)
-    # A column of mixed types becomes text, so it is read as it would be from a CSV file. NaN becomes missing.
-    cells = [None if value != value else value for value in values]
+        return as_nested(cells)
+    # A column of mixed types becomes text, so it is read as it would be from a CSV file.
     return pa.array([cell if isinstance(cell, str | None) else json.dumps(cell) for cell in cells], pa.string())
 
 

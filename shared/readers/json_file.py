@@ -11,25 +11,18 @@ import pyarrow.compute as pc
 from thalweg.shared.errors import Invalid
 from thalweg.shared.limits import enforce, over_limit
 from thalweg.shared.readers.inline import batch_of, column_names
+from thalweg.shared.readers.json_layouts import table_of
 from thalweg.shared.readers.lines import parsed_blocks
 from thalweg.shared.readers.spelling import EXACT_INTEGER_LIMIT
 
 _HEAD_BYTES = 2**15  # The schema of a block is inferred from this many bytes at its start.
 
 
-def json_batches(path: Path) -> Iterator[pa.RecordBatch]:
-    """Yield the whole file as one batch. It holds a list of rows, alone or under one key, or an object of columns."""
+def json_batch(path: Path, header: bool | None) -> tuple[pa.RecordBatch, bool | None]:
+    """Return the whole file as one batch and, if its rows are plain lists, whether the first one is a header."""
     enforce("document_size", path.stat().st_size, "The JSON file is too large to read whole", "Save it as JSON Lines.")
-    data = _parse_json(path.read_bytes(), "The file")
-    # By default, pandas writes {column: {row label: value}}.
-    if isinstance(data, dict) and all(isinstance(column, dict) for column in data.values()):
-        labels = list({label: None for column in data.values() for label in column})
-        data = {name: [column.get(label) for label in labels] for name, column in data.items()}
-    if isinstance(data, dict) and len(data) == 1 and _are_rows(inner := next(iter(data.values()))):
-        data = inner
-    if not (_are_rows(data) or (isinstance(data, dict) and all(isinstance(column, list) for column in data.values()))):
-        raise Invalid("unknown_format", "The JSON must be a list of row objects, or an object of columns.")
-    yield batch_of(data)
+    data, header = table_of(_parse_json(path.read_bytes(), "The file"), header)
+    return batch_of(data, keep_lists=True), header
 
 
 def json_lines_batches(path: Path, threads: int) -> Iterator[pa.RecordBatch]:
@@ -40,9 +33,8 @@ def json_lines_batches(path: Path, threads: int) -> Iterator[pa.RecordBatch]:
 def _parse_block(first_line: int, block: bytes) -> pa.RecordBatch:
     if (batch := _parse_with_arrow(block)) is not None:
         return batch
-    return batch_of(
-        [_parse_row(line, number) for number, line in enumerate(block.split(b"\n"), first_line) if line.strip()]
-    )
+    lines = enumerate(block.split(b"\n"), first_line)
+    return batch_of([_parse_row(line, number) for number, line in lines if line.strip()], keep_lists=True)
 
 
 def _parse_with_arrow(block: bytes) -> pa.RecordBatch | None:
@@ -79,10 +71,6 @@ def _parse_row(line: bytes, number: int) -> dict[str, Any]:
     if not isinstance(row := _parse_json(line, f"Line {number}"), dict):
         raise Invalid("damaged_file", f"Line {number} is not a JSON object.")
     return row
-
-
-def _are_rows(data: Any) -> bool:
-    return isinstance(data, list) and all(isinstance(row, dict) for row in data)
 
 
 def _parse_json(text: bytes, where: str) -> Any:

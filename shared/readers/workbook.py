@@ -1,44 +1,140 @@
 """Converting an xlsx sheet to CSV, so that the CSV reader's rules for titles, headers and cells apply to it too."""
 
 import csv
+import dataclasses
 import datetime
 import itertools
 import re
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, cast
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from thalweg.shared.errors import Invalid, listing, suggest
 from thalweg.shared.limits import enforce
+from thalweg.shared.readers.csv_file import CsvFile, decimal_mark
+from thalweg.shared.readers.csv_reading import csv_batches
 from thalweg.shared.readers.spelling import EXACT_INTEGER_LIMIT
 from thalweg.shared.spec.dataset import ReadOptions
 
 _STYLES = "xl/styles.xml"
+_INT64_LIMIT = 2**63
+_MAX_NUMBER_CHARS = 40  # Longer text is no number, and so says nothing about the decimal mark.
 
 
-def sheet_as_csv(path: Path, given: ReadOptions, plain: IO[bytes], on_progress: Callable[[], None]) -> ReadOptions:
-    """Write the sheet's non-empty rows to `plain` as CSV, and return the options for reading that CSV."""
+@dataclasses.dataclass
+class SheetColumns:
+    """What a sheet knows about its cells, and its CSV form does not. Columns are given by index."""
+
+    last_text_row: dict[int, int] = dataclasses.field(default_factory=dict)  # the last cell that is no true number
+    fractional: set[int] = dataclasses.field(default_factory=set)
+    marked_text: set[str] = dataclasses.field(default_factory=set)  # text cells that may show the decimal mark
+    has_long_numbers: bool = False
+
+
+def sheet_as_csv(
+    path: Path, given: ReadOptions, plain: IO[bytes], on_progress: Callable[[], None]
+) -> tuple[ReadOptions, SheetColumns]:
+    """Write the sheet to `plain` as CSV. Return the options for reading that CSV, and the types of its columns."""
     try:
-        sheet = _chosen_sheet(path, given.sheet)
+        sheet, is_padded = _chosen_sheet(path, given.sheet), _has_padded_format(path)
         enforce("columns", sheet.width, f"The sheet has {sheet.width:,} columns")
-        with open(plain.fileno(), "w", encoding="utf-8", newline="", closefd=False) as text:
-            writer, rows = csv.writer(text), cast("Iterator[list[Any]]", sheet.iter_rows(preserve_errors=True))
-            formatted = zip(rows, _zero_padded_widths(path, sheet), strict=False)
-            filled = ((row, widths) for row, widths in formatted if row.count("") < len(row))
-            for count, (row, widths) in enumerate(filled, 1):
-                enforce("document_size", count * sheet.width, "The sheet has too many cells", "Save it as CSV.")
-                on_progress()
-                cells = [_csv_value(value) for value in row]
-                for index in (index for index in widths if type(cells[index]) is int):
-                    cells[index] = str(cells[index]).zfill(widths[index])
-                writer.writerow(cells)
+        columns = _write(_rows(path, sheet, is_padded), plain, ".", on_progress)
+        decimal = given.decimal or decimal_mark(columns.marked_text)
+        # Both cases are rare, and are known only now. Numbers must have the same mark as the text cells beside them.
+        if (columns.has_long_numbers and not is_padded) or (decimal == "," and columns.fractional):
+            rows = _rows(path, sheet, is_padded or columns.has_long_numbers)
+            columns = _write(rows, plain, decimal or ".", on_progress)
     except (CalamineError, KeyError, ValueError, TypeError, SyntaxError, AttributeError, IndexError) as error:
         raise Invalid("damaged_file", f"The workbook is damaged, or its cells lie too far apart: {error}") from None
-    return given.model_copy(update={"format": "xlsx", "sheet": sheet.name, "delimiter": ",", "encoding": "utf-8"})
+    found = {"format": "xlsx", "sheet": sheet.name, "delimiter": ",", "encoding": "utf-8", "decimal": decimal}
+    return given.model_copy(update=found), columns
+
+
+def sheet_batches(file: CsvFile, columns: SheetColumns, threads: int) -> Iterator[pa.RecordBatch]:
+    """Yield the rows of a sheet's CSV form. A column of true numbers is an array of numbers, and any other is text."""
+    numbers = [index for index in range(len(file.names)) if columns.last_text_row.get(index, 0) <= file.skipped_rows]
+    for batch in csv_batches(file, True, threads):
+        arrays = batch.columns
+        for index in numbers:
+            text = pc.replace_substring(arrays[index], ",", ".") if file.options.decimal == "," else arrays[index]
+            arrays[index] = text.cast(pa.float64() if index in columns.fractional else pa.int64())
+        yield pa.record_batch(arrays, batch.schema.names, metadata=batch.schema.metadata)
+
+
+def _write(rows: Iterator[list[Any]], plain: IO[bytes], decimal: str, on_progress: Callable[[], None]) -> SheetColumns:
+    """Replace the contents of `plain` with the rows: 3.0 as 3, a date as ISO 8601, and a duration as its seconds."""
+    columns = SheetColumns()
+    last_text_row, fractional = columns.last_text_row, columns.fractional
+    plain.seek(0)
+    plain.truncate()
+    with open(plain.fileno(), "w", encoding="utf-8", newline="", closefd=False) as text:
+        text.seek(0)
+        writer = csv.writer(text)
+        for number, row in enumerate(rows, 1):
+            enforce("document_size", number * len(row), "The sheet has too many cells", "Save it as CSV.")
+            on_progress()
+            for index, value in enumerate(row):
+                if type(value) is datetime.timedelta:
+                    value = row[index] = value.total_seconds()
+                if (kind := type(value)) is float:
+                    if abs(value) >= EXACT_INTEGER_LIMIT:
+                        columns.has_long_numbers = True
+                    elif value.is_integer():
+                        row[index] = int(value)
+                        continue
+                    fractional.add(index)
+                    if decimal == ",":
+                        row[index] = repr(value).replace(".", ",")
+                elif kind is str:
+                    if value:
+                        last_text_row[index] = number
+                        if ("." in value or "," in value) and len(value) <= _MAX_NUMBER_CHARS:
+                            columns.marked_text.add(value.strip())
+                elif kind is not int or abs(value) >= _INT64_LIMIT:
+                    last_text_row[index], row[index] = number, _as_text(value)
+            writer.writerow(row)
+    return columns
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    return value.value if isinstance(value, CellError) else str(value)
+
+
+def _rows(path: Path, sheet: CalamineSheet, is_exact: bool) -> Iterator[list[Any]]:
+    """Yield the sheet's rows from the first filled one to the last, with merged cells filled in."""
+    rows = cast("Iterator[list[Any]]", sheet.iter_rows(preserve_errors=True))
+    left = sheet.start[1] if sheet.start else 0
+    starting = defaultdict(list)
+    for (top, first), (bottom, last) in sheet.merged_cell_ranges:
+        if 0 <= first - left < sheet.width:
+            starting[top].append((first - left, min(last - left + 1, sheet.width), bottom))
+    merged: dict[int, tuple[int, int, Any]] = {}  # by first column: the end column, the last row and the value
+    empty_rows, has_begun = 0, False
+    for number, row in enumerate(_as_stored(path, sheet, rows) if is_exact else rows):
+        for first, end, bottom in starting.get(number, ()):
+            merged[first] = end, bottom, row[first]
+        if not (filled := len(row) - row.count("")):
+            empty_rows += has_begun
+            continue
+        if merged:
+            merged = {first: cell for first, cell in merged.items() if cell[1] >= number}
+            is_title = filled == 1 and row[0] != ""  # It may be merged across the table, but is no cell of a column.
+            for first, (end, _, value) in merged.items():
+                for index in range(first, first + 1 if is_title else end):
+                    row[index] = value if row[index] == "" else row[index]
+        if empty_rows:
+            yield from ([""] * len(row) for _ in range(empty_rows))
+        empty_rows, has_begun = 0, True
+        yield row
 
 
 def _chosen_sheet(path: Path, title: str | None) -> CalamineSheet:
@@ -49,7 +145,7 @@ def _chosen_sheet(path: Path, title: str | None) -> CalamineSheet:
         titles = [sheet.name for sheet in listed if sheet.name == title] if title else visible
         filled, found = list[str](), None
         for name in titles:
-            if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).start:
+            if (sheet := book.get_sheet_by_name(name, load_merged_cells=True)).start:
                 filled.append(name)
                 found = sheet
     if len(filled) > 1:
@@ -60,32 +156,30 @@ def _chosen_sheet(path: Path, title: str | None) -> CalamineSheet:
     return found
 
 
-def _csv_value(value: Any) -> object:
-    """Return a cell's value as it is written to CSV: 3.0 as 3, a date as ISO 8601, and an error as its text."""
-    if type(value) is float:
-        return int(value) if value.is_integer() and abs(value) < EXACT_INTEGER_LIMIT else value
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    return value.value if isinstance(value, CellError) else value
-
-
-def _zero_padded_widths(path: Path, sheet: CalamineSheet) -> Iterator[dict[int, int]]:
-    """For each row, yield {column index: width} for the cells with a format such as 00000, as postcodes have.
-
-    Calamine does not report formats. openpyxl does but is slow, so it runs only if the workbook has such a format.
-    """
+def _has_padded_format(path: Path) -> bool:
+    """Return whether the workbook has a cell format such as 00000, as postcodes have."""
     with zipfile.ZipFile(path) as archive:
-        has_padded_format = _STYLES in archive.namelist() and re.search(
-            rb"""formatCode=["']00+["']""", archive.read(_STYLES)
-        )
-    if has_padded_format and sheet.start:
-        import openpyxl  # slow to import
+        styles = archive.read(_STYLES) if _STYLES in archive.namelist() else b""
+    return bool(re.search(rb"""formatCode=["']00+["']""", styles))
 
-        with path.open("rb") as file:
-            with warnings.catch_warnings(action="ignore"):
-                formatted = openpyxl.load_workbook(file, read_only=True, data_only=True)[sheet.name]
-            formatted.reset_dimensions()  # Some programs record the sheet's size wrongly.
-            for cells in formatted.iter_rows():
-                formats = (cell.number_format or "" for cell in cells[sheet.start[1] :][: sheet.width])
-                yield {index: len(format) for index, format in enumerate(formats) if set(format) == {"0"}}
-    yield from itertools.repeat({})
+
+def _as_stored(path: Path, sheet: CalamineSheet, rows: Iterator[list[Any]]) -> Iterator[list[Any]]:
+    """Yield the rows with every digit of long whole numbers, and with the leading zeros that a format shows.
+
+    Calamine reports neither. openpyxl does but is slow, so it runs only for a workbook that needs it.
+    """
+    import openpyxl  # slow to import
+
+    with path.open("rb") as file:
+        with warnings.catch_warnings(action="ignore"):
+            stored = openpyxl.load_workbook(file, read_only=True, data_only=True)[sheet.name]
+        stored.reset_dimensions()  # Some programs record the sheet's size wrongly.
+        left = sheet.start[1] if sheet.start else 0
+        for row, cells in zip(rows, itertools.chain(stored.iter_rows(), itertools.repeat(())), strict=False):
+            for index, cell in enumerate(cells[left:][: sheet.width]):
+                if type(value := row[index]) not in (int, float) or value % 1:
+                    continue
+                if type(cell.value) is int or abs(value) < EXACT_INTEGER_LIMIT:
+                    whole, format = cell.value if type(cell.value) is int else int(value), cell.number_format or ""
+                    row[index] = str(whole).zfill(len(format)) if re.fullmatch("00+", format) else whole
+            yield row

@@ -1,5 +1,6 @@
 """What a user asks of a fit."""
 
+from collections.abc import Collection
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
@@ -7,6 +8,7 @@ from pydantic import Field, model_validator
 
 from thalweg.shared.spec.architecture import ModelSpec, Strength
 from thalweg.shared.spec.base import InlineData, Label, Name, Request, Seed
+from thalweg.shared.spec.lists import list_lengths, with_items
 from thalweg.shared.spec.optimizer import Optimizer, Stop, Validation
 
 MAX_SHARDS = 1024
@@ -68,6 +70,11 @@ class JobSpec(Request):
     def datasets(self) -> list[str]:
         return [id for id in (self.dataset, self.validation.dataset if self.validation else None) if id]
 
+    def with_list_items(self, columns: Collection[str]) -> "JobSpec":
+        """Return this spec with a list's name in `features` or `exclude`, such as `emb`, replaced by its columns."""
+        named = {"features": self.features, "exclude": self.exclude}
+        return self.model_copy(update={field: with_items(names, columns) for field, names in named.items() if names})
+
     def inheriting(self, parent: "JobSpec", columns: set[str]) -> "JobSpec":
         """Return this spec with the parent's target, column roles and model wherever it sets none of its own."""
         mine = self.model_dump(exclude_unset=True)
@@ -76,7 +83,7 @@ class JobSpec(Request):
         theirs = parent.model_dump(exclude_unset=True, include=roles | _OF_THE_TARGET if same_target else roles)
         if same_target:
             mine.pop("target", None)
-        usable = columns - {self.target or parent.target}
+        usable = {*columns, *list_lengths(columns)} - {self.target or parent.target}
         theirs = {field: _within(value, usable) if field in roles else value for field, value in theirs.items()}
         own_model = mine.get("model", {})
         model = parent.model.model_dump(exclude_unset=True, exclude=set() if same_target else {"loss", "class_weight"})

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from thalweg.shared.readers.sources import FileSource
+from thalweg.shared.readers.sources import Source, sources_of
 from thalweg.shared.spec.status import DatasetStatus, TaskKind
 from thalweg.shared.store.blobs import local_uploads
 from thalweg.shared.store.db import datasets
@@ -19,10 +19,11 @@ def ingest_dataset(coordinator: Coordinator) -> None:
         files = datasets.files_of(connection, claim.subject)
     reading = contextlib.ExitStack()  # It stays open until `ingest` returns, as parts are written from mapped files.
 
-    def sources() -> Iterator[FileSource]:
-        for place, folder in files:
-            reading.enter_context(local_uploads.unchanged(path := store.blobs.path(f"{folder}/file")))
-            yield FileSource(path, options, store.settings.home, place, lease.check)
+    def sources() -> Iterator[Source]:
+        paths = [(place, store.blobs.path(f"{folder}/file")) for place, folder in files]
+        for _, path in paths:
+            reading.enter_context(local_uploads.unchanged(path))
+        return sources_of(paths, options, store.settings.home, lease.check)
 
     with store.filling("table", claim.id) as folder:
         with reading:

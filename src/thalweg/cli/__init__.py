@@ -1,6 +1,8 @@
 """The `thalweg` command. Commands import what they need when they run, so that it starts at once."""
 
 import gc
+import io
+import os
 import sys
 
 import typer
@@ -22,6 +24,11 @@ _WRONG_CALLS = {"bad_setting", "invalid_request", "no_such_file", "token_require
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() == "ascii":
+        # Python could then take no other letter in an argument or a path. Its UTF-8 mode can be set only at its start.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for letters that the terminal's encoding lacks
     try:
         app(prog_name="thalweg")
     except ThalwegError as error:
