@@ -26,7 +26,7 @@ def flattened(batch: pa.RecordBatch, lengths: dict[str, int] | None = None) -> p
     length of each column's lists, or 0 for a column that holds anything else.
     """
     lengths = {} if lengths is None else lengths
-    names, columns, is_changed = batch.schema.names, {}, False
+    names, columns, is_changed = batch.schema.names, dict[str, pa.Array](), False
     taken = set(names)
     for name, given in zip(names, batch.columns, strict=True):
         column = _decoded(given)
@@ -39,7 +39,7 @@ def flattened(batch: pa.RecordBatch, lengths: dict[str, int] | None = None) -> p
         if count := lengths.get(name):
             columns.update(zip(item_names(name, count), _items(name, column, length, count), strict=True))
         elif pa.types.is_nested(column.type) and column.type not in (SPARSE, NESTED):
-            columns[name] = as_nested(_python_values(column))
+            columns[name] = pa.nulls(len(column)) if length is None else as_nested(_python_values(column))
         else:
             columns[name] = column
         is_changed = is_changed or columns.get(name) is not given

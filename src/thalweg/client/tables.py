@@ -110,7 +110,7 @@ def _from_objects(cells: Any) -> Any:
     if kinds and all(issubclass(kind, datetime.datetime) for kind in kinds):
         is_uniform = len({str(cell.tzinfo) for cell in present}) == 1
     else:
-        is_uniform = len(kinds) < 2 or all(issubclass(kind, numbers.Number) and kind is not bool for kind in kinds)
+        is_uniform = len(kinds) < 2 or (bool not in kinds and all(issubclass(kind, numbers.Number) for kind in kinds))
     if is_uniform and not any(kind.__name__ in ("Interval", "Period") for kind in kinds):
         with contextlib.suppress(pa.ArrowException, OverflowError, TypeError):
             return pa.array(cells, from_pandas=True)
