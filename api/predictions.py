@@ -27,9 +27,9 @@ router = APIRouter(prefix="/v1", tags=["predictions"])
 _EVALUATE_SECONDS = 60
 _QUICK_BYTES, _QUICK_WEIGHTS = 4096, 10_000
 _ARROW = "application/vnd.apache.arrow.stream"
-_ARROW_CONTENT = {"content": {_ARROW: {"schema": {"type": "string", "format": "binary"}}}}
-_ARROW_BODY = {"requestBody": _ARROW_CONTENT}
-_ARROW_REPLY: dict[int | str, dict[str, Any]] = {200: _ARROW_CONTENT}
+_BYTES = {"schema": {"type": "string", "format": "binary"}}
+_ARROW_BODY = {"requestBody": {"content": {"application/octet-stream": _BYTES}}}
+_ARROW_REPLY: dict[int | str, dict[str, Any]] = {200: {"content": {_ARROW: _BYTES}}}
 _FIRST = "The number that errors give the first row, if these rows are a piece of a larger table."
 
 

@@ -55,9 +55,11 @@ class FeatureColumns:
         forced = self.asked.get(name) or (before if before in ("category", "text") else None)
         is_code = column.type == "number" and column.whole and is_identifier(name) and not self._is_key(column)
         forced = forced or ("category" if is_code and not before and "type" not in column.stated else None)
-        if column.type == "nested":
+        if column.type == "nested" and not forced:
             message = f"Column {name!r} holds objects, or lists that are not numbers of one length."
-            raise Invalid("nested_column", f"{message} Spread it over several columns, or name it in `exclude`.")
+            raise Invalid(
+                "nested_column", f"{message} Spread it over several columns, or name it in `text` or `exclude`."
+            )
         if forced and column.type == "sparse":
             raise Invalid("column_changed_type", f"Column {name!r} is sparse, and cannot be read as {forced}.")
         if forced is None and column.stray:

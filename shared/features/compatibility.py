@@ -8,6 +8,7 @@ from thalweg.shared.features.response import Response
 from thalweg.shared.features.targets import check_numbers, stray_cell
 from thalweg.shared.learn.family import Family
 from thalweg.shared.spec.dataset import Column, Dataset
+from thalweg.shared.spec.lists import absent_items
 
 
 def check_response(response: Response, columns: dict[str, Column], family: Family | None) -> None:
@@ -26,17 +27,19 @@ def check_table(
     for name in set(kept) - set(columns):
         raise Invalid("unknown_column", f"`keep`: there is no column {name!r}. {suggest(name, columns)}")
     needed = [*encoding.reads, *(encoding.response.columns if family else [])]
+    all_null = absent_items(encoding.list_lengths, columns, [column.name for column in profile if not column.present])
     for name in needed:
-        if name not in columns:
+        if name not in columns and name not in all_null:
             raise Invalid("missing_column", f"The model needs the column {name!r}, which these rows lack.")
     for name, kind in encoding.reads.items():
-        column = columns[name]
+        if not (column := columns.get(name)):
+            continue
         if column.stray and kind in ("number", "datetime"):
             raise stray_cell(column, "Fix the cell.")
         if (
             column.type != kind
             and column.missing < rows
-            and (kind not in ("category", "text") or column.type in ("sparse", "nested"))
+            and (kind not in ("category", "text") or column.type == "sparse")
         ):
             raise Invalid(
                 "column_changed_type", f"Column {name!r} is a {column.type} here, but the model needs a {kind}."

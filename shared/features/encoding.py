@@ -23,6 +23,7 @@ class Encoding(Record):
     response: Response
     features: list[AnyFeature]  # in the table's order
     readings: dict[str, Reading] = {}  # by column; use `reading_of`
+    list_lengths: dict[str, int] = {}  # of each column of lists whose items it reads
 
     @cached_property
     def ordered(self) -> list[Feature]:

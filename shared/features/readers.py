@@ -10,6 +10,7 @@ from thalweg.shared.features.expressions import columns_read
 from thalweg.shared.features.term import Term
 from thalweg.shared.spec.dataset import Column, Reading
 from thalweg.shared.spec.job import JobSpec
+from thalweg.shared.spec.lists import list_lengths, stem_of
 from thalweg.shared.tables.reading import ColumnReader
 from thalweg.shared.tables.synonyms import Levels
 
@@ -21,6 +22,7 @@ def model_readers(encoding: Encoding, profile: list[Column], scoring: bool) -> l
 
 def parent_readers(parent: Encoding, spec: JobSpec, profile: list[Column]) -> list[ColumnReader]:
     """Return a parent's readers for the columns that its child may use in the same way."""
+    spec = spec.with_list_items({column.name for column in profile})
     names = set(parent.readers) - set(spec.exclude)
     if spec.features is not None:
         roles = [spec.target, spec.weight, spec.offset, spec.exposure, *parent.response.columns]
@@ -62,8 +64,7 @@ def label_readers(terms: Iterable[Term], profile: list[Column]) -> list[ColumnRe
     return [ColumnReader(name, reading, Levels([], reading)) for name, reading in readings.items()]
 
 
-def readings_of(encoding: Encoding, profile: list[Column]) -> dict[str, Reading]:
-    """Return what a model must keep of how its training rows were read."""
+def _readings(encoding: Encoding, profile: list[Column]) -> dict[str, Reading]:
     columns, response = {column.name: column for column in profile}, encoding.response
     types = dict.fromkeys(response.columns, "number") | encoding.reads
     if response.target.classes is not None and (name := response.target.name) is not None:
@@ -76,6 +77,13 @@ def readings_of(encoding: Encoding, profile: list[Column]) -> dict[str, Reading]
         )
         for name, type in types.items()
     }
+
+
+def with_readings(encoding: Encoding, profile: list[Column]) -> Encoding:
+    """Return the encoding with what a model must keep of how its training rows were read."""
+    stems, lengths = set(map(stem_of, encoding.reads)), list_lengths([column.name for column in profile])
+    lists = {stem: length for stem, length in lengths.items() if stem in stems and stem not in encoding.reads}
+    return encoding.replace(readings=_readings(encoding, profile), list_lengths=lists)
 
 
 def foreseen(

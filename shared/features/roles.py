@@ -79,6 +79,7 @@ class Roles:
 def assign_roles(own: JobSpec, profile: list[Column], rows: int, parent: Parent | None) -> Roles:
     columns = {column.name: column for column in profile}
     spec = _inherit(own, parent.written_spec, set(columns)) if parent else own
+    spec = spec.with_list_items(columns)
     _check_columns(spec, columns)
     found = _target(own, spec, columns, rows, parent)
     loss, target = (Loss.of(found.loss, spec.model), found.target) if found else (None, Target(name=None))

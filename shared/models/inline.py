@@ -9,6 +9,7 @@ from thalweg.shared.models.model import FittedModel
 from thalweg.shared.models.predicting import Predicted, predict, unseen_warnings
 from thalweg.shared.readers import arrays
 from thalweg.shared.spec.dataset import Reading
+from thalweg.shared.spec.lists import absent_items
 from thalweg.shared.spec.model import Predictions
 from thalweg.shared.tables import dates
 from thalweg.shared.tables.numbers import MarkEvidence
@@ -26,6 +27,9 @@ def predict_inline(model: FittedModel, batch: pa.RecordBatch) -> Predictions:
 
 def predict_batch(model: FittedModel, batch: pa.RecordBatch, first_row: int = 1) -> Predicted:
     columns, reads = dict(zip(batch.schema.names, batch.columns, strict=True)), model.encoding.reads
+    if lengths := model.encoding.list_lengths:
+        empty = [name for name, column in columns.items() if column.null_count == len(batch)]
+        columns |= dict.fromkeys(absent_items(lengths, columns, empty), pa.nulls(len(batch)))
     for name, kind in reads.items():
         if not len(batch):
             columns[name] = pa.nulls(0)

@@ -8,6 +8,7 @@ from thalweg.shared.errors import Invalid
 from thalweg.shared.limits import enforce
 from thalweg.shared.readers.arrays import as_single_array
 from thalweg.shared.readers.inline import column_names
+from thalweg.shared.readers.nested import flattened
 
 # Places of fields in Arrow's flatbuffer tables, from its Message.fbs.
 _HEADER_OF_MESSAGE, _DATA_OF_DICTIONARY, _COMPRESSION_OF_BATCH = 2, 1, 3
@@ -20,7 +21,7 @@ def batch_from_stream(body: bytes) -> pa.RecordBatch:
         table = pa.ipc.open_stream(body).read_all()
         enforce("inline_rows", len(table), f"The stream has {len(table):,} rows", "Upload them as a dataset.")
         table.validate(full=True)
-        return pa.record_batch(list(map(as_single_array, table.columns)), column_names(table.column_names))
+        return flattened(pa.record_batch(list(map(as_single_array, table.columns)), column_names(table.column_names)))
     except (pa.ArrowException, OSError, UnicodeError, struct.error) as error:
         raise Invalid("damaged_file", f"The body is not an Arrow stream: {error}") from None
 

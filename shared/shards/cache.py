@@ -40,7 +40,8 @@ class ShardCache:
     @classmethod
     def of(cls, runner: Runner, id: str) -> "ShardCache":
         row = datasets.row(runner.store, id)
-        return cls(runner, Dataset.model_validate(row), row, Table.model_validate(row))
+        columns_of(dataset := Dataset.model_validate(row))  # raises if it has no table
+        return cls(runner, dataset, row, Table.model_validate(row))
 
     def side(self, split: Split | None) -> "ShardCache":
         """Return the cache for one side of a split of the same dataset."""
@@ -52,7 +53,7 @@ class ShardCache:
 
     def read_for(self, encoding: Encoding, scoring: bool) -> "ShardCache":
         """Return the dataset as a model reads it, to predict its rows or to be scored on them."""
-        return self.read_by(model_readers(encoding, columns_of(self.dataset)[0], scoring))
+        return self.read_by(model_readers(encoding, self.dataset.columns, scoring))
 
     def read_by(self, readers: list[ColumnReader]) -> "ShardCache":
         """Return the dataset with these readings. Columns that were stored with other values are read again."""

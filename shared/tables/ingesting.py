@@ -21,6 +21,7 @@ from thalweg.shared.readers.sources import BYTES_PER_PART, Source, rows_per_part
 from thalweg.shared.records import Array
 from thalweg.shared.spec.base import Notice
 from thalweg.shared.spec.dataset import Column, ColumnType, DecimalMark, ReadOptions
+from thalweg.shared.spec.lists import list_lengths
 from thalweg.shared.store.blobs.base import Blobs
 from thalweg.shared.tables.doubts import about_dates
 from thalweg.shared.tables.numbers import MarkEvidence
@@ -166,6 +167,8 @@ class _Pass:
             return mark
         delimiter = self._batches.options.delimiter or ","
         # With commas between cells, or in a typed file, a point is a decimal mark and a comma is not.
+        if self._batches.options.format == "xlsx":  # Its typed numbers have a point, even among text.
+            return "."
         if not likely and (delimiter == ";" or (delimiter != "," and "," in cell)):
             message = f"In {cell!r} the mark could be a decimal mark or a thousands separator."
             raise Invalid("ambiguous_decimal", f"{message} Set `decimal` to '.' or ','.")
@@ -180,11 +183,12 @@ class _Pass:
         if blank_rows := self._batches.blank_rows:
             write_blank_rows(plan.blobs, plan.folder, np.concatenate(blank_rows))
         plan.blobs.sync(plan.folder)
+        lists = list_lengths(self.column_stats)  # A first batch of only null lists leaves an empty column of that name.
         columns = [
             stats.column(self.rows, origin.options, mark, origin.types.get(name))
             for name, stats in self.column_stats.items()
             # Drop the columns that have neither a name nor a value. Delimiters at the ends of rows create them.
-            if stats.present or stats.stray or not re.fullmatch(r"column_\d+", name)
+            if stats.present or stats.stray or not (re.fullmatch(r"column_\d+", name) or name in lists)
         ]
         _check_types(origin.types, {column.name: column for column in columns})
         warnings = [notice for column in columns if (notice := about_dates(column))]

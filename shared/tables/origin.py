@@ -6,7 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from thalweg.shared.readers.sources import FileSource, MadeSource, Source
+from thalweg.shared.readers.nested import NESTED
+from thalweg.shared.readers.sources import MadeSource, Source, sources_of
 from thalweg.shared.records import Record
 from thalweg.shared.spec.dataset import Column, ColumnType, DecimalMark, ReadOptions
 from thalweg.shared.store.blobs import local_uploads
@@ -46,9 +47,10 @@ def uploaded(store: Store, dataset: str, options: ReadOptions, check: Callable[[
     with contextlib.ExitStack() as reading:
 
         def sources() -> Iterator[Source]:
-            for place, folder in uploads:
-                reading.enter_context(local_uploads.unchanged(path := store.blobs.path(f"{folder}/file")))
-                yield FileSource(path, options, store.settings.home, place, check)
+            paths = [(place, store.blobs.path(f"{folder}/file")) for place, folder in uploads]
+            for _, path in paths:
+                reading.enter_context(local_uploads.unchanged(path))
+            return sources_of(paths, options, store.settings.home, check)
 
         yield sources if uploads else None
 
@@ -57,6 +59,8 @@ def from_table(blobs: Blobs, table: Table, profile: list[Column], options: ReadO
     """Return a source of a table's own cells."""
 
     def cells_of(column: Column, values: pa.Array) -> pa.Array:
+        if column.type == "nested":
+            return pa.StructArray.from_arrays([values.cast(pa.string())], type=NESTED, mask=values.is_null())
         cells = as_given(values, column.reading.from_text)
         # Arrow's dictionaries are always taken as labels, but these may be numbers or dates in another spelling.
         return cells.cast(pa.string()) if column.stray and column.type == "category" else cells

@@ -258,7 +258,7 @@ class ColumnStats:
         return column
 
     def _type(self, asked: ColumnType | None) -> ColumnType:
-        kind: ColumnType = next(iter(self.types), "number")
+        kind: ColumnType = "nested" if "nested" in self.types else next(iter(self.types), "number")
         if kind != "category":
             return kind
         if asked in ("category", "text"):

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from thalweg.shared.errors import Invalid, listing
 from thalweg.shared.readers import arrays
 from thalweg.shared.readers.libsvm import SPARSE, parse_pairs
+from thalweg.shared.readers.nested import NESTED
 from thalweg.shared.spec.dataset import Column, DecimalMark, Reading
 from thalweg.shared.tables import cells, dates, numbers
 from thalweg.shared.tables.sparse import checked
@@ -63,9 +64,7 @@ class ColumnReader:
         try:
             if kind == "sparse":
                 return checked(column) if column.type == SPARSE else parse_pairs(_only_text(column, "sparse text"))
-            column = arrays.standard(column)
-            if pa.types.is_nested(column.type) and column.type != arrays.MIXED:
-                raise _first_cell(column, "a single value")
+            column = column.flatten()[0] if column.type == NESTED else arrays.standard(column)
             if kind in ("category", "text"):
                 return self._labels(column)
             column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
@@ -154,7 +153,7 @@ class ColumnReader:
         kind = self.reading.type
         if column.type == kind or not column.present:
             return True
-        if column.type in ("sparse", "nested"):
+        if column.type in ("sparse", "nested"):  # Nested cells are stored as labels, which no reading changes.
             return False
         if kind in ("category", "text"):
             return True

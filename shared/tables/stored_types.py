@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from thalweg.shared.readers import arrays
 from thalweg.shared.readers.libsvm import SPARSE
+from thalweg.shared.readers.nested import NESTED
 from thalweg.shared.readers.spelling import EXACT_INTEGER_LIMIT
 from thalweg.shared.spec.dataset import ColumnType, ReadOptions
 from thalweg.shared.tables import cells, dates, numbers
@@ -39,7 +40,7 @@ def stored(column: pa.Array, options: ReadOptions, type: ColumnType | None = Non
     if column.type == SPARSE:
         return Stored(checked(column))
     column = arrays.standard(column)
-    if pa.types.is_struct(column.type) and column.type != arrays.MIXED:
+    if column.type == NESTED:
         return Stored(column.flatten()[0].dictionary_encode(), is_nested=True)
     if type in ("category", "text"):
         return as_category(column)

@@ -13,6 +13,7 @@ from thalweg.shared.tables.cells import label_of
 _OTHER_FLAGS = [("0", "1"), ("f", "t"), ("F", "T")]  # how programs write false and true
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?", re.ASCII)
+_BYTES = re.compile(r"b'[^\\]*'")
 _MAX_DIGITS = 100
 
 
@@ -70,8 +71,9 @@ class Levels:
     def _synonyms(self) -> dict[str, str]:
         if self.reading.is_known:
             return flag_synonyms(self.levels)
-        # Release 0.1.0 kept a level in the Unicode form that it came in.
+        # Release 0.1.0 kept a level in the Unicode form that it came in, and spelled bytes as Python does.
         forms = {unicodedata.normalize("NFC", level): level for level in self.levels if level and not level.isascii()}
+        forms |= {level[2:-1]: level for level in self.levels if level and _BYTES.fullmatch(level)}
         return flag_synonyms(self.levels) | {form: level for form, level in forms.items() if form != level}
 
     @cached_property

@@ -157,11 +157,11 @@ def test_listings_are_newest_first_and_members_can_be_deleted(client, http, serv
 
 
 def test_a_broken_off_upload_leaves_nothing(service, client):
-    datasets = len(list(client.datasets()))
+    datasets, kept = len(list(client.datasets())), set((service.home / "blobs").glob("*.upload.*"))
     with socket.create_connection(("127.0.0.1", int(service.url.rpartition(":")[2]))) as connection:
         connection.sendall(b"POST /v1/datasets HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9999\r\n\r\na,b\n1,2\n")
-        until(lambda: list((service.home / "blobs").glob("*.upload.*")))
-    until(lambda: not list((service.home / "blobs").glob("*.upload.*")))
+        until(lambda: set((service.home / "blobs").glob("*.upload.*")) - kept)
+    until(lambda: not set((service.home / "blobs").glob("*.upload.*")) - kept)
     assert len(list(client.datasets())) == datasets
 
 

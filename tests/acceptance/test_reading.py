@@ -344,3 +344,23 @@ def test_a_bad_cell_late_in_a_file_fails_the_predictions_by_its_place(client, tm
     (tmp_path / "in.csv").write_text("x,k\n" + ",a\n" * 400_000 + "7,a\n")
     with pytest.raises(Failed, match="'x', row 400001: '7'"):
         client.predict(model, tmp_path / "in.csv")
+
+
+def test_lists_must_be_as_long_as_in_training(client, predicted):
+    lists = np.random.default_rng(0).normal(size=(30, 3))
+    frame = pd.DataFrame({"emb": list(lists), "other": list(lists[::-1]), "y": lists @ [1, 2, 3]})
+    model = fitted(client, frame, exclude=["other"], **EXACT)[1]
+    assert model.columns == ["emb[0]", "emb[1]", "emb[2]"]
+    for route in (lambda rows: model.predict(rows).predictions, lambda rows: predicted(model, rows)):
+        for form in (dict, pd.DataFrame):
+            assert route(form(dict(emb=[[1.0, 1, 1], None]))) == pytest.approx([6, frame["y"].mean()])
+            assert route(form(dict(emb=[None]))) == pytest.approx([frame["y"].mean()])
+            for wrong in ([[1.0, 1]], [[1.0, 1, 1, 1]], [[1.0, 1, 1], [1.0]]):
+                assert "a list of 3 numbers" in refused(route, form(dict(emb=wrong))).message
+
+
+def test_other_nested_cells_are_refused_unless_named_as_text(client):
+    data = {"tags": [["red", "big"], ["red"], ["big"], []], "y": [3, 1, 2, 0]}
+    assert refusal(client, data, **EXACT).code == "nested_column"
+    model = fitted(client, data, text=["tags"], **EXACT)[1]
+    assert model.predict({"tags": [["big", "red"]]}).predictions == pytest.approx([3], abs=1e-4)

@@ -7,6 +7,7 @@ from typing import Any
 from thalweg.client import tables
 from thalweg.client.connection import Connection
 from thalweg.shared.spec.base import Notice
+from thalweg.shared.spec.lists import stem_of
 from thalweg.shared.spec.model import Model, Predictions
 
 _BYTES_PER_REQUEST, _ROWS_PER_REQUEST = 2**23, 250_000
@@ -16,9 +17,9 @@ def predict(connection: Connection, path: str, model: Model, table: Any) -> Pred
     import pyarrow as pa
 
     # A list of numbers is one column here, and several in the model.
-    needed = {stem for name in model.columns for stem in (name, name.rpartition("[")[0])}
-    places = [place for place, name in enumerate(table.column_names) if name.strip() in needed]
-    has_all = len(places) >= len(model.columns) > 0  # Else the service may name them, or needs them to count the rows.
+    needed, stems = set(map(stem_of, model.columns)), [stem_of(name.strip()) for name in table.column_names]
+    places = [place for place, stem in enumerate(stems) if stem in needed]
+    has_all = places and needed <= set(stems)  # Else the service may name them, or needs them to count the rows.
     replies = []
     for start, piece in _pieces(table.select(places) if has_all else table):
         body = b"".join(tables.arrow_stream(piece))
@@ -50,16 +51,9 @@ def _compact(table: Any) -> Any:
     """Return a slice without the text of other rows, which dictionaries and views would take along."""
     import pyarrow as pa
 
-    def plain(column: Any) -> Any:
-        if pa.types.is_dictionary(column.type):
-            values = column.type.value_type
-            column = pa.chunked_array([_decoded(chunk) for chunk in column.chunks], _without_views(values))
-        return column.cast(_without_views(column.type))
+    def plain(cells: Any) -> Any:
+        if pa.types.is_dictionary(cells.type):
+            return plain(cells.dictionary).take(cells.indices)
+        return cells.cast(pa.large_string()) if pa.types.is_string_view(cells.type) else cells
 
-    def _decoded(chunk: Any) -> Any:
-        return chunk.dictionary.cast(_without_views(chunk.type.value_type)).take(chunk.indices)
-
-    def _without_views(kind: Any) -> Any:
-        return pa.large_string() if pa.types.is_string_view(kind) else kind
-
-    return pa.table([plain(column) for column in table.columns], table.column_names)
+    return pa.table([pa.chunked_array(map(plain, column.chunks)) for column in table.columns], table.column_names)
