@@ -353,10 +353,10 @@ def test_lists_must_be_as_long_as_in_training(client, predicted):
     assert model.columns == ["emb[0]", "emb[1]", "emb[2]"]
     for route in (lambda rows: model.predict(rows).predictions, lambda rows: predicted(model, rows)):
         for form in (dict, pd.DataFrame):
-            assert route(form(dict(emb=[[1.0, 1, 1], None]))) == pytest.approx([6, frame["y"].mean()])
-            assert route(form(dict(emb=[None]))) == pytest.approx([frame["y"].mean()])
+            assert route(form({"emb": [[1.0, 1, 1], None]})) == pytest.approx([6, frame["y"].mean()])
+            assert route(form({"emb": [None]})) == pytest.approx([frame["y"].mean()])
             for wrong in ([[1.0, 1]], [[1.0, 1, 1, 1]], [[1.0, 1, 1], [1.0]]):
-                assert "a list of 3 numbers" in refused(route, form(dict(emb=wrong))).message
+                assert "a list of 3 numbers" in refused(route, form({"emb": wrong})).message
 
 
 def test_other_nested_cells_are_refused_unless_named_as_text(client):
