@@ -18,7 +18,7 @@ from thalweg.shared.features.compatibility import check_response
 from thalweg.shared.features.encoding import INTERCEPT, Encoding
 from thalweg.shared.features.numeric import NumericTerm
 from thalweg.shared.features.response import Response, Target
-from thalweg.shared.features.targets import Inherited, ResolvedTarget, resolve_target
+from thalweg.shared.features.targets import Inherited, ResolvedTarget, check_numbers, resolve_target
 from thalweg.shared.features.term import Term
 from thalweg.shared.features.terms import calendar
 from thalweg.shared.features.terms.sparse import Sparse
@@ -80,6 +80,8 @@ def assign_roles(own: JobSpec, profile: list[Column], rows: int, parent: Parent 
     columns = {column.name: column for column in profile}
     spec = _inherit(own, parent.written_spec, set(columns)) if parent else own
     _check_columns(spec, columns)
+    if spec.exposure is not None:  # before the target, since it bears on the choice of loss
+        check_numbers(columns[spec.exposure], "The exposure", "positive", complete=True)
     found = _target(own, spec, columns, rows, parent)
     loss, target = (Loss.of(found.loss, spec.model), found.target) if found else (None, Target(name=None))
     response = Response(target=target, weight=spec.weight, offset=spec.offset, exposure=spec.exposure)

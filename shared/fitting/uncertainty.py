@@ -19,6 +19,7 @@ from thalweg.shared.spec.base import Notice
 _MAX_PARAMETERS = 500
 # Overdispersion is clear if it is large enough to matter, and chance would seldom give as much.
 _MIN_DISPERSION, _MAX_CHANCE = 1.1, 1e-3
+_MIN_FREEDOM = 10  # with fewer rows to spare, scatter cannot be told from a curve that the model lacks
 # Robust errors that are typically this much larger than quasi ones show that no one factor suits all rows.
 _UNEVEN = 1.1
 
@@ -79,7 +80,7 @@ def uncertainty_of(
 def _is_overdispersed(context: FitContext, risk: Risk, dispersion: float, freedom: int) -> bool:
     """Pearson's test, for a family that assumes a dispersion of 1."""
     family, target = risk.loss.family, context.statistics.target
-    if family.likelihood != "known dispersion" or family.estimated_shape:
+    if family.likelihood != "known dispersion" or family.estimated_shape or freedom < _MIN_FREEDOM:
         return False
     name, mean_weight = context.encoding.response.target.name, target.weight / target.rows
     if any(column.whole for column in context.cache.dataset.columns if column.name == name):
@@ -87,7 +88,8 @@ def _is_overdispersed(context: FitContext, risk: Risk, dispersion: float, freedo
         dispersion, mean_weight = dispersion / max(mean_weight, 1), 1.0
     # A squared residual has a variance of 2 + 1 / mean, so rare events tell less than their rows suggest.
     effective = freedom / (1 + family.counts_events / (2 * target.mean * mean_weight))
-    return dispersion > _MIN_DISPERSION and scipy.special.chdtrc(effective, effective * dispersion) < _MAX_CHANCE
+    chance = float(scipy.special.chdtrc(effective, effective * dispersion))
+    return dispersion > _MIN_DISPERSION and chance < _MAX_CHANCE
 
 
 def uncertainty_notices(model: ModelSpec, found: Uncertainty | None) -> list[Notice]:
