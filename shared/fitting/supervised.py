@@ -113,9 +113,6 @@ class SupervisedTraining:
         if stop_reason == "converged" and not is_unbounded:
             risk = Risk(data.shards, problem.design, loss, problem.scale)
             uncertainty = uncertainty_of(context, posed, risk, parameters, sums)
-        if uncertainty:
-            resolved = self.spec.model.model_copy(update={"errors": uncertainty.kind})
-            self.spec = self.spec.model_copy(update={"model": resolved})
         layers, classes = self._with_absent_classes(results.layers_of(context, posed, parameters))
         model = FittedModel(
             encoding=context.encoding,

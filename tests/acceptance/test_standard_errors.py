@@ -63,7 +63,7 @@ def test_auto_corrects_overdispersed_counts_and_says_so(client):
     job, model = fitted(client, frame := table(), **POISSON)
     peer = sm.GLM(frame["count"], sm.add_constant(frame[["a", "b"]]), sm.families.Poisson())
     peer, ours = peer.fit(scale="X2", use_t=True, tol=1e-13), model.parameters()
-    assert (codes(job), ours.errors, model.spec.model.errors) == (["overdispersion"], "quasi", "quasi")
+    assert (codes(job), ours.errors) == (["overdispersion"], "quasi")
     assert ours.dispersion == pytest.approx(peer.scale) and values(ours.std_errors) == pytest.approx(peer.bse)
     assert values(ours.p_values) == pytest.approx(peer.pvalues, rel=1e-3)
 
