@@ -9,6 +9,7 @@ import numpy as np
 from thalweg.shared.errors import Invalid
 from thalweg.shared.features.bag import BagFeature
 from thalweg.shared.features.encoding import INTERCEPT, Encoding
+from thalweg.shared.features.missing_labels import missing_words
 from thalweg.shared.features.response import Response, Target
 from thalweg.shared.features.roles import Parent, Roles
 from thalweg.shared.features.statistics import Moments, Statistics
@@ -20,6 +21,7 @@ from thalweg.shared.learn.links import LOG
 from thalweg.shared.limits import enforce
 from thalweg.shared.records import Array
 from thalweg.shared.tables.cells import sorted_labels
+from thalweg.shared.tables.profile import MAX_LISTED_VALUES
 
 Collector = Callable[[Response, list[Term]], Statistics]
 _CLASSES = "\0classes"  # the name under which the target's classes are counted; no column's name holds a NUL
@@ -27,7 +29,7 @@ _CLASSES = "\0classes"  # the name under which the target's classes are counted;
 
 def fit_encoding(roles: Roles, parent: Parent | None, collect: Collector) -> tuple[Encoding, Statistics]:
     is_softmax = roles.loss is not None and roles.loss.family.target == "classes"
-    response = _with_classes(roles, collect) if is_softmax else roles.response
+    response = _with_classes(roles, collect, parent) if is_softmax else roles.response
     statistics = collect(response, roles.terms + [_class_term(response)] * is_softmax)
     _check_target(roles, statistics.target)
     spec = roles.spec
@@ -53,16 +55,21 @@ def _class_term(response: Response) -> Term:
     return Levels(name=_CLASSES, column=response.target.name or "")
 
 
-def _with_classes(roles: Roles, collect: Collector) -> Response:
+def _with_classes(roles: Roles, collect: Collector, parent: Parent | None) -> Response:
     """Return the response with the classes that the training rows hold."""
     response, name = roles.response, str(roles.response.target.name)
-    any_label = response.replace(target=Target(name=name, positive=[], missing=response.target.missing))
-    labels = collect(any_label, [_class_term(response)]).counts[_CLASSES].keys.to_pylist()
-    classes = distinct_classes(sorted_labels({str(label) for label in labels}), set())
+    any_label = response.replace(target=Target(name=name, positive=[]))
+    labels = {str(label) for label in collect(any_label, [_class_term(response)]).counts[_CLASSES].keys.to_pylist()}
+    missing = set(response.target.missing)
+    # A profile lists only a few values, so with many classes this is the first sight of one such as None.
+    if len(labels) > MAX_LISTED_VALUES and not (parent and parent.encoding.response.target.name == name):
+        missing = missing_words(labels)
+    classes = distinct_classes(sorted_labels(labels), missing)
     enforce("classes", len(classes), f"The target {name!r} has {len(classes):,} classes")
     if len(classes) == 1:
         raise one_class(name, classes[0])
-    return response.replace(target=response.target.replace(classes=as_written(classes, roles.target_is_number)))
+    target = response.target.replace(classes=as_written(classes, roles.target_is_number), missing=sorted(missing))
+    return response.replace(target=target)
 
 
 def target_means(encoding: Encoding, statistics: Statistics) -> Array:

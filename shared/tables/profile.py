@@ -18,7 +18,7 @@ from thalweg.shared.spec.dataset import Cell, Column, ColumnType, DecimalMark, R
 from thalweg.shared.tables import cells, dates, doubts
 from thalweg.shared.tables.stored_types import MAX_SPELLINGS, ZERO_PADDED, Stored
 
-_MAX_LISTED_VALUES = 50  # A profile lists a column's distinct values if there are no more than this.
+MAX_LISTED_VALUES = 50  # A profile lists a column's distinct values if there are no more than this.
 _STATED = ("decimal", "date_format", "last_year", "missing")  # the options that hold over a model's reading
 _TOTAL_TOLERANCE = 1e-3  # the relative difference allowed between a total and the sum of the rows above it
 _MAX_SUMMED_VALUE = 1e200  # Larger values are not summed, so that the sum cannot overflow.
@@ -138,7 +138,7 @@ class ColumnStats:
         if with_total and max(-low, high) < _MAX_SUMMED_VALUE:
             self.total = float(values.sum(dtype=np.float64))
         # If the first cells already have too many distinct values, there is no need to look at the rest.
-        if is_number and len(set(values[: _MAX_LISTED_VALUES + 8].tolist())) <= self._max_distinct():
+        if is_number and len(set(values[: MAX_LISTED_VALUES + 8].tolist())) <= self._max_distinct():
             distinct = pc.unique(pa.array(values + 0 if values.dtype.kind == "f" else values))  # -0.0 + 0 is 0.0
             self._add_distinct(distinct.cast(pa.float64(), safe=False))
         else:
@@ -171,7 +171,7 @@ class ColumnStats:
 
     def _max_distinct(self) -> int:
         may_be_category = "category" in self.types or (self.whole and is_identifier(self.name))
-        return limits().levels if may_be_category else _MAX_LISTED_VALUES
+        return limits().levels if may_be_category else MAX_LISTED_VALUES
 
     def _add_distinct(self, values: pa.Array | Literal["many"] | None) -> None:
         if values is None or isinstance(self.distinct, str):
@@ -229,7 +229,7 @@ class ColumnStats:
         """Return the column's final profile. `given` and `asked` are its user's options and type."""
         kind = self._type(asked)
         distinct = None if isinstance(self.distinct, str) else self.distinct or pa.nulls(0)
-        few = distinct is not None and len(distinct) <= _MAX_LISTED_VALUES
+        few = distinct is not None and len(distinct) <= MAX_LISTED_VALUES
         formats = [] if asked == kind else self.possible_formats
         hides_stray = kind in ("category", "text") and (asked == kind or not (asked or formats or self._is_numeric))
         column = Column(

@@ -119,8 +119,10 @@ def _from_text(column: pa.Array, options: ReadOptions, as_numbers: bool) -> Stor
         if values.null_count == len(values):
             return Stored(pa.nulls(len(values)), True, False)
         narrow, all_text = _narrowed(values), arrays.text_of(column, with_typed=True)
-        are_codes = _are_padded(all_text) if pa.types.is_integer(narrow.type) else _are_long_ids(all_text, values)
-        if as_numbers or not are_codes:
+        if not as_numbers and _are_long_ids(all_text, values):
+            ids = as_category(pc.if_else(values.is_valid(), all_text, None))
+            return ids._replace(exact=ids.exact and typed is None and values.null_count == column.null_count)
+        if as_numbers or not (pa.types.is_integer(narrow.type) and _are_padded(all_text)):
             return Stored(narrow, True, False, unit=min(found.units, default=""))
     elif typed is None and (times := dates.parse_iso(text)) is not None:
         are_plain_dates = times.null_count == text.null_count and pc.max(pc.binary_length(text)).as_py() == 10

@@ -184,3 +184,9 @@ def test_an_evaluation_warns_as_a_prediction_does(client, http):
     expected = [warning.model_dump() for warning in model.predict(rows).warnings]
     assert len(expected) == 2 and client.evaluate(model, rows)["warnings"] == expected
     assert http.post(f"/v1/models/{model.id}/evaluate", json={"data": rows}).json()["warnings"] == expected
+
+
+def test_none_is_a_class_among_many(client):
+    labels = ["None", *(f"kind {number}" for number in range(60)), "N/A"] * 3
+    model = fitted(client, {"x": [place % 7 for place in range(len(labels))], "y": labels}, target="y")[1]
+    assert len(model.classes) == 61 and "None" in model.classes

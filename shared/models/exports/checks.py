@@ -14,6 +14,7 @@ from thalweg.shared.features.expressions import Bin, DatePart, LookUp, columns_r
 from thalweg.shared.features.response import class_key
 from thalweg.shared.learn.families import FAMILIES
 from thalweg.shared.learn.loss import Loss
+from thalweg.shared.limits import limits
 from thalweg.shared.models.model import FittedModel
 from thalweg.shared.spec.dataset import Reading, ReadOptions
 from thalweg.shared.spec.job import JobSpec
@@ -103,6 +104,8 @@ def _encoding(encoding: Encoding) -> Checks:
     yield "encoding.features", len(encoding.spans) == len(encoding.features), "have different names"
     name, count = Counter(encoding.names).most_common(1)[0]
     yield "encoding.features", count == 1 or encoding.bags, f"not name two coefficients {name!r}"
+    are_lengths = all(0 < length <= limits().columns for length in encoding.list_lengths.values())
+    yield "encoding.list_lengths", are_lengths, "be numbers of columns"
     for column, reading in encoding.readings.items():
         field, kind = f"encoding.readings.{column}", encoding.reads.get(column, reading.type)
         yield f"{field}.type", reading.type == kind, f"be {kind!r}, as the model's terms read it"
@@ -127,6 +130,7 @@ def _parameters(model: FittedModel) -> Checks:
         errors, freedom = model.uncertainty.std_errors, model.uncertainty.degrees_of_freedom
         are_errors = errors.shape == shapes[0] and errors.dtype == np.float64 and (errors >= 0).all()
         yield "uncertainty.std_errors", are_errors, f"be float64 and not negative, with the shape {shapes[0]}"
+        yield "uncertainty.dispersion", (model.uncertainty.dispersion or 0) >= 0, "not be negative"
         yield "uncertainty.degrees_of_freedom", freedom is None or 0 < freedom < _MAX_COUNT, "be a count above 0"
 
 

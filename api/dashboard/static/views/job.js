@@ -36,7 +36,7 @@ function actionsOf(job, errors, reload) {
 
 function figuresOf({ job, points }) {
   const { progress } = job;
-  const validation = points.findLast((point) => point.validation_loss !== null)?.validation_loss;
+  const validation = job.metrics?.validation?.loss ?? points.findLast((point) => point.validation_loss !== null)?.validation_loss;
   if (!progress) return null;
   return figures({
     Loss: number(progress.loss),
