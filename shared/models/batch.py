@@ -17,6 +17,7 @@ from thalweg.shared.readers.inline import column_names
 from thalweg.shared.readers.sources import MadeSource
 from thalweg.shared.records import Array
 from thalweg.shared.shards.cache import ShardCache
+from thalweg.shared.spec.base import Notice
 from thalweg.shared.tables import cells
 from thalweg.shared.tables.ingesting import Ingested, ingest
 from thalweg.shared.tables.table import AS_TYPED, Table
@@ -47,11 +48,15 @@ def predict_table(
         )
         # A blank row at the end of a part goes with the next one.
         first, stop = np.searchsorted(blanks, [starts[part], starts[part + 1] + (part + 1 == table.parts)]).tolist()
+        predicted = predict(model, read, sizes[part], starts[part] + 1)
+        made = as_columns(model, predicted)
         if stop > first:
             rows = _with_gaps(sizes[part], blanks[first:stop] - starts[part])
-            read, kept, typed = ({name: found[name].take(rows) for name in found} for found in (read, kept, typed))
-        predicted = predict(model, read, sizes[part] + stop - first, starts[part] + first + 1)
-        made = as_columns(model, predicted)
+            kept, typed = ({name: found[name].take(rows) for name in found} for found in (kept, typed))
+            of_blank = _of_a_blank_row(model, made)
+            made = {
+                name: pa.concat_arrays([made[name], of_blank[name]]).take(rows.fill_null(sizes[part])) for name in made
+            }
         names = [*column_names([*kept, *made]), *typed]
         return pa.record_batch([*kept.values(), *made.values(), *typed.values()], names), predicted.unseen
 
@@ -63,7 +68,11 @@ def predict_table(
             yield batch
 
     made = ingest(lambda: [MadeSource(batches)], store.blobs, folder, threads, rereader.check)
-    return dataclasses.replace(made, warnings=unseen_warnings(unseen)), {"csv": as_text, "parquet": sorted(respelled)}
+    warnings = unseen_warnings(unseen)
+    if len(blanks):
+        message = f"{len(blanks):,} of the rows have no value at all, from row {blanks[0] + 1:,} on. Each has its own row here."
+        warnings.append(Notice(code="blank_rows", message=message))
+    return dataclasses.replace(made, warnings=warnings), {"csv": as_text, "parquet": sorted(respelled)}
 
 
 def _says_the_same(values: pa.Array, text: pa.Array) -> bool:
@@ -78,6 +87,12 @@ def _says_the_same(values: pa.Array, text: pa.Array) -> bool:
     has_exponent = pc.or_(*(pc.match_substring_regex(side, r"e-\d+$") for side in (written, shortest)))
     is_same = pc.or_(pc.equal(written, shortest), has_exponent)
     return bool(values.null_count == text.null_count and pc.all(is_same, min_count=0).as_py())
+
+
+def _of_a_blank_row(model: FittedModel, like: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    if model.encoding.response.has_offset:  # which cannot be filled in
+        return {name: pa.nulls(1, column.type) for name, column in like.items()}
+    return as_columns(model, predict(model, dict.fromkeys(model.encoding.reads, pa.nulls(1)), 1))
 
 
 def _with_gaps(rows: int, before: Array) -> pa.Array:

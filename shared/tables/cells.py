@@ -50,7 +50,7 @@ def as_floats(cells: pa.Array) -> Array:
 
 
 def label_of(value: object) -> str | None:
-    """Return the standard spelling of a level: `1` for 1.0, `true` for True, composed accents, no outer spaces."""
+    """Return the standard spelling of a level: `1` for 1.0, `true` for True, composed accents, and plain inner spaces."""
     if value is None or value != value:
         return None
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
@@ -59,7 +59,8 @@ def label_of(value: object) -> str | None:
         value = datetime.datetime.combine(value, datetime.time())
     elif isinstance(value, decimal.Decimal) and value != value.to_integral_value():
         value = float(value)
-    text = unicodedata.normalize("NFC", str(value).strip())
+    if not (text := str(value).strip()).isascii():
+        text = unicodedata.normalize("NFC", text).replace("\u00a0", " ").replace("\u202f", " ")
     if text.lower() in ("true", "false"):
         return text.lower()
     whole = _WHOLE_WITH_ZEROS.fullmatch(text) if text.endswith("0") else None

@@ -26,6 +26,12 @@ _CODE_NAME = re.compile(
     r"mcc|code))|.*[a-z](Code|Zip)"
 )
 _POSTCODES = (10_000, 99_999)
+_DATE_NAME = re.compile(r"(?i:(.*[\W_])?(date|day|datum|dt)([\W_].*)?)|.*[a-z](Date|Day)")
+_DATES_AS_NUMBERS = {  # by the range of the numbers
+    (19_000_101, 21_001_231): "read the table with `date_format` set to '%Y%m%d'",
+    (25_569, 55_153): "as a spreadsheet counts them, give its cells a date format and save it again",  # 1970 to 2050
+}
+_ROWS_TO_BE_ALONE = 20
 
 
 def about_numbers(column: Column, rows: int, usual_range: tuple[float, float]) -> list[Notice]:
@@ -39,7 +45,20 @@ def about_numbers(column: Column, rows: int, usual_range: tuple[float, float]) -
     if column.whole and column.distinct not in (1, 2) and (_CODE_NAME.fullmatch(name) or _are_postcodes(column, rows)):
         fix = "If its numbers are codes and not quantities, name it in `categorical`."
         doubts.append(Notice(code="codes_as_numbers", message=f"Column {name!r} is fitted with one slope. {fix}"))
+    if column.whole and _DATE_NAME.fullmatch(name):
+        for (first, last), fix in _DATES_AS_NUMBERS.items():
+            if first <= (column.min or 0) <= (column.max or 0) <= last:
+                message = f"Column {name!r} is fitted as a plain number. If it holds dates, {fix}."
+                doubts.append(Notice(code="dates_as_numbers", message=message))
     return doubts
+
+
+def about_emptiness(column: Column, rows: int) -> list[Notice]:
+    """A note beside one row, or a key that one record has, gives that row a coefficient of its own."""
+    if rows - column.missing != 1 or rows < _ROWS_TO_BE_ALONE:
+        return []
+    message = f"Column {column.name!r} has a value in only one row, and so it fits that row. Name it in `exclude`."
+    return [Notice(code="column_nearly_empty", message=message)]
 
 
 def _are_postcodes(column: Column, rows: int) -> bool:

@@ -255,6 +255,7 @@ class ColumnStats:
             column.doubts = doubts.about_numbers(column, rows, self.usual_range)
         elif kind == "category" and distinct is not None and len(distinct):
             column.doubts = doubts.about_labels(self.name, distinct)
+        column.doubts += doubts.about_emptiness(column, rows)
         return column
 
     def _type(self, asked: ColumnType | None) -> ColumnType:

@@ -2,7 +2,6 @@
 
 import datetime
 import re
-import unicodedata
 from collections.abc import Collection
 from functools import cached_property
 
@@ -72,7 +71,7 @@ class Levels:
         if self.reading.is_known:
             return flag_synonyms(self.levels)
         # Release 0.1.0 kept a level in the Unicode form that it came in, and spelled bytes as Python does.
-        forms = {unicodedata.normalize("NFC", level): level for level in self.levels if level and not level.isascii()}
+        forms = {str(label_of(level)): level for level in self.levels if level and not level.isascii()}
         forms |= {level[2:-1]: level for level in self.levels if level and _BYTES.fullmatch(level)}
         return flag_synonyms(self.levels) | {form: level for form, level in forms.items() if form != level}
 

@@ -144,3 +144,14 @@ def test_fit_takes_the_kind_of_errors_and_evaluate_warns_of_unseen_levels(thalwe
     assert "Standard errors: robust. Pearson dispersion" in done.stdout
     mixed(50, levels=6).to_csv(tmp_path / "more.csv", index=False)
     assert "a level of 'group' that training did not see" in thalweg("evaluate", "sturdy", "more.csv").stderr
+
+
+def test_reading_options_apply_to_predictions_and_to_a_dataset_that_is_read_again(thalweg, tmp_path, client):
+    (tmp_path / "days.csv").write_text("day,zip,y\n" + "".join(f"2024-03-0{n},{n % 2},{n}.5\n" for n in range(1, 8)))
+    (tmp_path / "new.csv").write_text("day,zip\n04/03/2024,0\n")
+    dataset = thalweg("upload", thalweg("upload", "days.csv").stdout.strip(), "--type", "zip=category").stdout.strip()
+    assert client.dataset(dataset).columns[1].type == "category"
+    model = json.loads(thalweg("fit", dataset, "--target", "y", "--json").stdout)["model"]
+    assert "date_format" in thalweg("predict", model, "new.csv").stderr
+    done = thalweg("predict", model, "new.csv", "--date-format", "%d/%m/%Y")
+    assert float(done.stdout.split()[1]) == pytest.approx(4.5)

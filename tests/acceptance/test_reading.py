@@ -203,6 +203,25 @@ def test_a_row_of_only_missing_cells_is_predicted(client, file, predicted):
     assert [row["k"] for row in predicted(model, file("x,k", "1,1.50", ",", "3,2"), keep=["k"])] == ["1.50", "", "2"]
 
 
+def test_a_blank_row_has_no_exposure_and_so_no_prediction(client, file, predicted):
+    model = fitted(client, {"t": [1, 2, 4], "y": [3, 6, 12]}, target="y", exposure="t")[1]
+    rows = file("t,k", "2,a", ",", "1,b")
+    found = [row["prediction"] and round(float(row["prediction"])) for row in predicted(model, rows, keep=["k"])]
+    assert found == [6, "", 3] and codes(client.predict(model, rows)) == ["blank_rows"]
+
+
+@pytest.mark.parametrize(
+    ("column", "code"),
+    [
+        ({"order_date": list(range(45_300, 45_330))}, "dates_as_numbers"),
+        ({"Date": list(range(20240101, 20240131))}, "dates_as_numbers"),
+        ({"note": ["check", *[None] * 29]}, "column_nearly_empty"),
+    ],
+)
+def test_other_doubtful_columns_get_a_warning(client, column, code):
+    assert code in codes(fitted(client, column | {"y": [row % 7 / 2 for row in range(30)]}, **EXACT)[0])
+
+
 def test_rows_stay_in_place_across_parts(client, tmp_path):
     model = fitted(client, {"x": [1, 2, 3, None], "y": [2, 4, 6, -1]}, **EXACT)[1]
     x = np.arange(600_000) + 0.5
@@ -288,10 +307,10 @@ def test_numbers_as_statistics_and_accounting_programs_write_them(client, file, 
 
 
 def test_unicode_forms_are_one_level_and_cases_are_named(client):
-    levels = ["Åre", unicodedata.normalize("NFD", "Åre"), "Oslo", "OSLO"]
-    job, model = fitted(client, {"g": levels * 3, "y": list(range(12))}, **EXACT)
+    levels = ["Åre", unicodedata.normalize("NFD", "Åre"), "Oslo S", "OSLO S", "Oslo\u00a0S"]
+    job, model = fitted(client, {"g": levels * 3, "y": list(range(15))}, **EXACT)
     assert len(model.coefficients) == 3 and codes(job) == ["levels_differ_in_case"]
-    assert "'Oslo' and 'OSLO'" in job.warnings[0].message
+    assert "'Oslo S' and 'OSLO S'" in job.warnings[0].message
 
 
 def test_codes_and_sentinels_get_a_warning_that_names_the_setting(client, file, predicted):

@@ -25,6 +25,7 @@ class ColumnLevels(Levels):
         """The level that each trimmed text means."""
         seen = {text.strip(): level or None for text, level in self.reading.spellings.items()}
         decomposed = {unicodedata.normalize("NFD", level): level for level in self.levels if level}
+        decomposed |= {level.replace(" ", "\u00a0"): level for level in self.levels if level and " " in level}
         times = {text: level for level in self.levels for text in _spellings_of_time(level or "")}
         own = {level or "": level for level in self.levels}
         return {"": None, **flag_synonyms(self.levels), **times, **decomposed, **seen, **own}
