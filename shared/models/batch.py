@@ -70,7 +70,7 @@ def predict_table(
     made = ingest(lambda: [MadeSource(batches)], store.blobs, folder, threads, rereader.check)
     warnings = unseen_warnings(unseen)
     if len(blanks):
-        message = f"{len(blanks):,} of the rows have no value at all, from row {blanks[0] + 1:,} on. Each has its own row here."
+        message = f"{len(blanks):,} of the rows, first row {blanks[0] + 1:,}, have no value. They keep their places."
         warnings.append(Notice(code="blank_rows", message=message))
     return dataclasses.replace(made, warnings=warnings), {"csv": as_text, "parquet": sorted(respelled)}
 

@@ -50,7 +50,7 @@ def as_floats(cells: pa.Array) -> Array:
 
 
 def label_of(value: object) -> str | None:
-    """Return the standard spelling of a level: `1` for 1.0, `true` for True, composed accents, and plain inner spaces."""
+    """Return the standard spelling of a level: `1` for 1.0, `true` for True, and usual accents and spaces."""
     if value is None or value != value:
         return None
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:

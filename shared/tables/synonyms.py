@@ -42,6 +42,8 @@ def levels_by_value(levels: Collection[str | None]) -> dict[str, list[str]]:
 
 def _typed_label(text: str) -> str | None:
     """Return the label that the number or time in this text would have as a typed cell."""
+    if text[0].isalpha():
+        return None
     if text.isdecimal() and text.isascii():
         return text.lstrip("0") or "0"
     if len(text) < _MAX_DIGITS and _NUMBER.fullmatch(text):
@@ -78,7 +80,7 @@ class Levels:
     @cached_property
     def are_values(self) -> bool:
         """Whether all are numbers or times. Among those, a word such as NA is a missing value."""
-        return all(level is None or _typed_label(level) for level in self.levels)
+        return all(not level or _typed_label(level) for level in self.levels)
 
     @property
     def reads_text_by_value(self) -> bool:

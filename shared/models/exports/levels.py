@@ -15,6 +15,7 @@ WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))  # what is tr
 WHOLE = "0|-?[1-9][0-9]*"  # a label that is also meant by itself with a point and zeros, as 1 is by 1.00
 NUMBER = "[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]{1,3})?"
 SPACE = "[" + "".join(f"\\x{{{ord(space):x}}}" for space in WHITESPACE) + "]"  # for RE2
+_WHOLE, _PLAIN_NUMBER = re.compile(WHOLE), re.compile(r"-?[0-9]+(\.[0-9]+)?(e[+-][0-9]+)?")
 
 
 class ColumnLevels(Levels):
@@ -24,9 +25,12 @@ class ColumnLevels(Levels):
     def by_text(self) -> dict[str, str | None]:
         """The level that each trimmed text means."""
         seen = {text.strip(): level or None for text, level in self.reading.spellings.items()}
-        decomposed = {unicodedata.normalize("NFD", level): level for level in self.levels if level}
+        decomposed = {
+            unicodedata.normalize("NFD", level): level for level in self.levels if level and not level.isascii()
+        }
         decomposed |= {level.replace(" ", "\u00a0"): level for level in self.levels if level and " " in level}
-        times = {text: level for level in self.levels for text in _spellings_of_time(level or "")}
+        dated = (level for level in self.levels if level and level[4:5] == "-")
+        times = {text: level for level in dated for text in _spellings_of_time(level)}
         own = {level or "": level for level in self.levels}
         return {"": None, **flag_synonyms(self.levels), **times, **decomposed, **seen, **own}
 
@@ -37,7 +41,7 @@ class ColumnLevels(Levels):
 
     @cached_property
     def by_whole(self) -> dict[str, str | None]:
-        return {text: level for text, level in self.by_text.items() if re.fullmatch(WHOLE, text)}
+        return {text: level for text, level in self.by_text.items() if _WHOLE.fullmatch(text)}
 
     @cached_property
     def by_flag(self) -> dict[str, str | None]:
@@ -66,8 +70,7 @@ def _spellings_of_time(level: str) -> list[str]:
 
 
 def _is_a_numbers_label(text: str) -> bool:
-    is_fraction = re.fullmatch(r"-?[0-9]+(\.[0-9]+)?(e[+-][0-9]+)?", text) and label_of(float(text)) == text
-    return bool(is_fraction or re.fullmatch(WHOLE, text))
+    return bool(_PLAIN_NUMBER.fullmatch(text) and (_WHOLE.fullmatch(text) or label_of(float(text)) == text))
 
 
 def column_levels(model: FittedModel) -> dict[str, ColumnLevels]:

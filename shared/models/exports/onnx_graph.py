@@ -151,8 +151,8 @@ class _Graph:
             has_zeros = self.op("RegexFullMatch", text, pattern=rf"({WHOLE})\.0+")
             text = self.op("Where", has_zeros, self._first_piece(text, delimiter=".", maxsplit=1), text)
         other = self.op("Where", self.op("RegexFullMatch", text, pattern=f"(?s){SPACE}.*|.*{SPACE}"), refused, unseen)
-        short = {float(label): same for label, same in known.by_value.items() if is_short(label)}
-        if known.reads_text_by_value and short:
+        by_value = known.by_value if known.reads_text_by_value else {}
+        if short := {float(label): same for label, same in by_value.items() if is_short(label)}:
             is_number = self.op("RegexFullMatch", text, pattern=NUMBER)
             number = self.op("Cast", self.op("Where", is_number, text, np.array("0", object)), to=TensorProto.DOUBLE)
             meant = [places.get(same[0], unseen) if len(same) == 1 else refused for same in short.values()]
