@@ -91,4 +91,4 @@ def about_dates(column: Column) -> Notice | None:
         doubt += ", or where the year is" * any("%y" in format for format in column.date_formats)
         fix = "`date_format` set to " + " or ".join(map(repr, column.date_formats))
     message = f"Column {column.name!r} does not settle {doubt}, as in {column.stray.value!r}."
-    return Notice(code="ambiguous_date", message=f"{message} Upload it with {fix}.")
+    return Notice(code="ambiguous_date", message=f"{message} Read the table again with {fix}.")

@@ -14,7 +14,7 @@ function controlsFor({ columns, read_as }) {
   const controls = {
     decimal: [select([AS_BEFORE, [".", "point: 1,234.5"], [",", "comma: 1.234,5"]], ""), String],
     date_format: [formats.length > 1 ? select([AS_BEFORE, ...formats], "") : input("%d/%m/%Y"), String],
-    last_year: [input("the latest that two digits can mean"), String],
+    last_year: [input("2000"), String],
     missing: [input("-999, 9999"), (text) => text.split(",").map((number) => number.trim())],
     delimiter: [select([AS_BEFORE, ",", ";", ["\t", "tab"], "|"], ""), String],
     header: [select([AS_BEFORE, "true", "false"], ""), JSON.parse],
