@@ -25,6 +25,7 @@ class NewDataset(ReadOptions):
         None, description="The model that it is for. Its decimal comma holds where no cell says."
     )
     loan: uploads.LocalLink = None
+    stays_lent: bool = Field(False, description="The local file outlasts the dataset. Only the Python client sets it.")
 
 
 @router.post("", status_code=201, openapi_extra=uploads.BODY)
@@ -32,7 +33,8 @@ async def upload_dataset(request: Request, store: Stored, new: Annotated[NewData
     """Upload a table. A job may name the dataset at once, while it is still being read."""
     options = ReadOptions(**new.model_dump(include=set(ReadOptions.model_fields)))
 
-    origin = {"likely_decimal": await run_in_threadpool(_likely_decimal, store, new.model)} if new.model else None
+    likely = await run_in_threadpool(_likely_decimal, store, new.model) if new.model else None
+    origin = {"likely_decimal": likely, "stays_lent": new.stays_lent}
 
     def create(upload: str | None, filename: str | None) -> Dataset:
         return datasets.create(store, new.name or filename, options, new.expires_in, upload, origin)

@@ -26,6 +26,7 @@ class Origin(Record):
     options: ReadOptions = ReadOptions()
     types: dict[str, ColumnType] = {}
     likely_decimal: DecimalMark | None = None  # that of the model that the rows are for; it holds if no cell settles it
+    stays_lent: bool = False  # A linked file stays as it is for as long as the dataset exists, and so needs no copy.
     source: str | None = None  # the dataset whose table is read, where that has no upload
     as_typed: dict[
         str, list[str]

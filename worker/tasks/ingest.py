@@ -21,7 +21,7 @@ def ingest_dataset(coordinator: Coordinator) -> None:
         with uploaded(store, claim.subject, origin.options, check) as files:
             sources = files or _table_sources(store, origin)
             ingested = ingest(sources, store.blobs, folder, store.settings.threads, check, origin)
-        keeps_upload = files is not None and _secure_upload(coordinator, ingested)
+        keeps_upload = files is not None and (origin.stays_lent or _secure_upload(coordinator, ingested))
         with tasks.fenced(store, claim) as connection:
             fields = ingested.fields(is_exact=not keeps_upload) | {
                 "made_from": origin.model_dump(exclude_defaults=True)

@@ -144,7 +144,8 @@ class Client:
         if isinstance(rows, Dataset):
             yield rows.id
             return
-        id = uploading.upload(self._connection, rows, {"model": _id_of(model)}, may_link=True).id
+        options = {"model": _id_of(model), "stays_lent": True, "expires_in": 24 * 3600}  # in case this process dies
+        id = uploading.upload(self._connection, rows, options, may_link=True).id
         try:
             yield id
         finally:
