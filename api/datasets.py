@@ -21,9 +21,7 @@ class NewDataset(ReadOptions):
     name: Name | None = None
     parts: bool = Field(False, description="Send no file now; PUT the parts, then complete the dataset.")
     expires_in: Seconds | None = None
-    model: Name | None = Field(
-        None, description="The model that it is for. Its decimal comma holds where no cell says."
-    )
+    model: Name | None = Field(None, description="The model that it is for. Its decimal mark holds where no cell says.")
     loan: uploads.LocalLink = None
     stays_lent: bool = Field(False, description="The local file outlasts the dataset. Only the Python client sets it.")
 
@@ -48,12 +46,11 @@ async def upload_dataset(request: Request, store: Stored, new: Annotated[NewData
 
 
 def _likely_decimal(store: Store, model: str) -> str | None:
-    """A model's decimal point says nothing of a file with semicolons, which is saved so to allow a decimal comma."""
     try:
         readings = load_model(store, models.row(store, model)["id"]).encoding.readings
     except NotFound:  # as for the first job of a name that warm-starts from itself
         return None
-    return "," if any(reading.decimal == "," for reading in readings.values()) else None
+    return "," if any(reading.decimal == "," for reading in readings.values()) else "."
 
 
 @router.post("/{id}/reread", status_code=201)

@@ -16,6 +16,7 @@ from thalweg.shared.learn.architecture import Scaling
 from thalweg.shared.learn.expressions import Expression
 from thalweg.shared.records import Array
 from thalweg.shared.tables.cells import sorted_labels
+from thalweg.shared.tables.release_levels import in_usual_form
 
 
 class CategoricalFeature(Feature):
@@ -26,7 +27,7 @@ class CategoricalFeature(Feature):
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.levels)
+        return Vocabulary(in_usual_form(self.levels))
 
     def names_at(self, places: Iterable[int]) -> list[str]:
         return [self.term.input_name(self.levels[place]) for place in places]

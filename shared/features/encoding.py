@@ -94,7 +94,9 @@ class Encoding(Record):
             if isinstance(node, LookUp) and isinstance(node.key, LabelColumn):
                 known = levels.setdefault(node.key.column, [])
                 known += [level for level in node.vocabulary.items if level not in known]
-        levels |= {f.term.column: f.levels for f in self.categories if isinstance(f.term.value, LabelColumn)}
+        levels |= {
+            f.term.column: list(f.vocabulary.items) for f in self.categories if isinstance(f.term.value, LabelColumn)
+        }
         readings = {name: self.reading_of(name) for name in (*self.reads, *self.readings)}
         return {
             name: ColumnReader(name, reading, Levels(levels[name], reading) if name in levels else None)

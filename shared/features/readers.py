@@ -8,11 +8,13 @@ import pyarrow as pa
 from thalweg.shared.features.encoding import Encoding
 from thalweg.shared.features.expressions import columns_read
 from thalweg.shared.features.term import Term
-from thalweg.shared.spec.dataset import Column, Reading
+from thalweg.shared.spec.dataset import Column, ColumnType, Reading
 from thalweg.shared.spec.job import JobSpec
 from thalweg.shared.spec.lists import list_lengths, stem_of
 from thalweg.shared.tables.reading import ColumnReader
 from thalweg.shared.tables.synonyms import Levels
+
+_OF_LABELS = ("category", "text")
 
 
 def model_readers(encoding: Encoding, profile: list[Column], scoring: bool) -> list[ColumnReader]:
@@ -54,14 +56,15 @@ def _is_same_kind_of_target(encoding: Encoding, column: Column) -> bool:
 
 
 def label_readers(terms: Iterable[Term], profile: list[Column]) -> list[ColumnReader]:
-    """Return readers for the columns that these terms use as labels or words, but that hold numbers or times."""
+    """Return readers for the columns that these terms use as labels or words."""
     types = {leaf.column: leaf.type for leaf in columns_read(*(term.value for term in terms))}
-    readings = {
-        column.name: column.reading.model_copy(update={"type": types[column.name]})
-        for column in profile
-        if types.get(column.name) in ("category", "text") and column.type in ("number", "datetime")
-    }
-    return [ColumnReader(name, reading, Levels([], reading)) for name, reading in readings.items()]
+    return [label_reader(column, types[column.name]) for column in profile if types.get(column.name) in _OF_LABELS]
+
+
+def label_reader(column: Column, type: ColumnType = "category") -> ColumnReader:
+    """Among numbers or times, words such as NA stay missing values."""
+    reading = column.reading.model_copy(update={"type": type})
+    return ColumnReader(column.name, reading, Levels([], reading) if column.type in ("number", "datetime") else None)
 
 
 def _readings(encoding: Encoding, profile: list[Column]) -> dict[str, Reading]:

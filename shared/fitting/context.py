@@ -12,7 +12,7 @@ from thalweg.shared.features.compatibility import columns_of
 from thalweg.shared.features.encoder import fit_encoding
 from thalweg.shared.features.encoding import Encoding
 from thalweg.shared.features.expressions import columns_read
-from thalweg.shared.features.readers import label_readers, parent_readers, with_readings
+from thalweg.shared.features.readers import label_reader, label_readers, parent_readers, with_readings
 from thalweg.shared.features.roles import Roles, assign_roles
 from thalweg.shared.features.statistics import Statistics
 from thalweg.shared.learn.architecture import Sizes
@@ -91,6 +91,8 @@ def prepare(runner: Runner, spec: JobSpec) -> FitContext:
     if parent:
         whole = whole.read_by(parent_readers(parent.encoding, spec, whole.dataset.columns))
     roles = assign_roles(spec, *columns_of(whole.dataset), parent)
+    if labelled := _with_classes_as_typed(whole, roles):
+        whole, roles = labelled, assign_roles(spec, *columns_of(labelled.dataset), parent)
     whole = whole.read_by(label_readers(roles.terms + roles.factors, whole.dataset.columns))
     cache = whole.side(roles.split(held_out=False))
     encoding, statistics = fit_encoding(roles, parent, cache.statistics)
@@ -101,6 +103,18 @@ def prepare(runner: Runner, spec: JobSpec) -> FitContext:
     context = FitContext(roles, statistics, encoding, layout, entries, parent, cache)
     _enforce_limits(context, runner.store.settings.threads)
     return context
+
+
+def _with_classes_as_typed(cache: ShardCache, roles: Roles) -> ShardCache | None:
+    """Return the dataset with its target as labels, if that is said to hold classes and as numbers some would merge."""
+    name, spec = roles.response.target.name, roles.spec
+    if not (roles.target_is_number and (name in spec.categorical or spec.model.loss == "softmax")):
+        return None
+    place = [column.name for column in cache.dataset.columns].index(str(name))
+    if (column := cache.dataset.columns[place]).exact or not column.distinct:
+        return None
+    labelled = cache.read_by([label_reader(column)])
+    return labelled if (labelled.dataset.columns[place].distinct or 0) > column.distinct else None
 
 
 def _enforce_limits(context: FitContext, threads: int) -> None:

@@ -77,11 +77,11 @@ def predict_table(
 
 def _says_the_same(values: pa.Array, text: pa.Array) -> bool:
     """Whether numbers or times tell all that their text does, so that a file with types can hold them as such."""
-    text = cells.without_missing_words(text)
+    is_empty, text = text.null_count == len(text), cells.without_missing_words(text)
     if pa.types.is_timestamp(values.type):
         return bool(pc.all(pc.match_substring_regex(text, _TIME_WITHOUT_ZONE), min_count=0).as_py())
     if not arrays.is_number(values):
-        return bool(pa.types.is_null(values.type) and text.null_count == len(text))
+        return bool(pa.types.is_null(values.type) and is_empty)
     # Programs differ in when they write a small number with an exponent.
     written, shortest = (pc.replace_substring_regex(side, r"\.0$", "") for side in (text, values.cast(pa.string())))
     has_exponent = pc.or_(*(pc.match_substring_regex(side, r"e-\d+$") for side in (written, shortest)))

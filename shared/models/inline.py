@@ -47,7 +47,7 @@ def _readers(readers: list[ColumnReader], columns: Columns) -> list[ColumnReader
     evidence, adapted = MarkEvidence(), []
     for reader in readers:
         if reader.reading.type == "number" and not arrays.is_number(columns[reader.name]):
-            evidence.see(columns[reader.name])
+            evidence.see(reader.name, columns[reader.name])
     for reader in readers:
         reading = reader.reading
         if reading.type == "number" and evidence.mark:

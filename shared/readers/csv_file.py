@@ -70,7 +70,7 @@ class CsvFile:
         above = header_end or (rows[titles - 1] if titles else _Row([], 0, 0))
         data = [row.cells for row in rows if row.number > above.number]
         marked = (cell for cells in data for cell in cells if "," in cell or "." in cell)
-        decimal = given.decimal or decimal_mark(itertools.islice(marked, _DECIMAL_SAMPLE_CELLS))
+        decimal = given.decimal or _decimal_mark(itertools.islice(marked, _DECIMAL_SAMPLE_CELLS), delimiter)
         header = header_end is not None
         found = {"delimiter": delimiter, "decimal": decimal, "header": header, "encoding": encoding, "quoting": quoting}
         return cls(
@@ -195,10 +195,13 @@ def _float_columns(rows: list[list[str]], decimal: str) -> frozenset[int]:
     )
 
 
-def decimal_mark(cells: Iterable[str]) -> Literal[".", ","] | None:
-    """Return the decimal mark that fits more cells, or None if no cell fits only one mark."""
+def _decimal_mark(cells: Iterable[str], delimiter: str) -> Literal[".", ","] | None:
+    """Return the decimal mark that fits more cells, or None if these cells do not settle it.
+
+    Only with semicolons is a decimal comma likely enough to be believed at once: 1,2 may be a list of two answers.
+    """
     bare = (re.sub(UNITS, "", cell) for cell in cells)
     readings = Counter((bool(POINT_NUMBER.match(cell)), bool(COMMA_NUMBER.match(cell))) for cell in bare)
     if readings[False, True] > readings[True, False]:
-        return ","
+        return "," if delimiter == ";" else None
     return "." if readings[True, False] else None

@@ -18,14 +18,15 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 
 from thalweg.shared.errors import Invalid, listing, suggest
 from thalweg.shared.limits import enforce
-from thalweg.shared.readers.csv_file import CsvFile, decimal_mark
+from thalweg.shared.readers.arrays import MIXED
+from thalweg.shared.readers.csv_file import CsvFile
 from thalweg.shared.readers.csv_reading import csv_batches
 from thalweg.shared.readers.spelling import EXACT_INTEGER_LIMIT
 from thalweg.shared.spec.dataset import ReadOptions
 
 _STYLES = "xl/styles.xml"
 _INT64_LIMIT = 2**63
-_MAX_NUMBER_CHARS = 40  # Longer text is no number, and so says nothing about the decimal mark.
+_WRITTEN_NUMBER = re.compile(r"^-?\d+(\.\d+)?(e[+-]\d+)?$", re.ASCII)  # how a true number goes into the CSV form
 
 
 @dataclasses.dataclass
@@ -34,7 +35,8 @@ class SheetColumns:
 
     last_text_row: dict[int, int] = dataclasses.field(default_factory=dict)  # the last cell that is no true number
     fractional: set[int] = dataclasses.field(default_factory=set)
-    marked_text: set[str] = dataclasses.field(default_factory=set)  # text cells that may show the decimal mark
+    with_numbers: set[int] = dataclasses.field(default_factory=set)
+    numeric_text: defaultdict[int, set[str]] = dataclasses.field(default_factory=lambda: defaultdict(set))
     has_long_numbers: bool = False
 
 
@@ -45,33 +47,35 @@ def sheet_as_csv(
     try:
         sheet, is_padded = _chosen_sheet(path, given.sheet), _has_padded_format(path)
         enforce("columns", sheet.width, f"The sheet has {sheet.width:,} columns")
-        columns = _write(_rows(path, sheet, is_padded), plain, ".", on_progress)
-        decimal = given.decimal or decimal_mark(columns.marked_text)
-        # Both cases are rare, and are known only now. Numbers must have the same mark as the text cells beside them.
-        if (columns.has_long_numbers and not is_padded) or (decimal == "," and columns.fractional):
-            rows = _rows(path, sheet, is_padded or columns.has_long_numbers)
-            columns = _write(rows, plain, decimal or ".", on_progress)
+        columns = _write(_rows(path, sheet, is_padded), plain, on_progress)
+        if columns.has_long_numbers and not is_padded:  # which is rare, and is known only now
+            columns = _write(_rows(path, sheet, True), plain, on_progress)
     except (CalamineError, KeyError, ValueError, TypeError, SyntaxError, AttributeError, IndexError) as error:
         raise Invalid("damaged_file", f"The workbook is damaged, or its cells lie too far apart: {error}") from None
-    found = {"format": "xlsx", "sheet": sheet.name, "delimiter": ",", "encoding": "utf-8", "decimal": decimal}
+    found = {"format": "xlsx", "sheet": sheet.name, "delimiter": ",", "encoding": "utf-8"}
     return given.model_copy(update=found), columns
 
 
 def sheet_batches(file: CsvFile, columns: SheetColumns, threads: int) -> Iterator[pa.RecordBatch]:
-    """Yield the rows of a sheet's CSV form. A column of true numbers is an array of numbers, and any other is text."""
+    """Yield the rows of a sheet's CSV form. True numbers stay typed, also in a column that has text."""
     numbers = [index for index in range(len(file.names)) if columns.last_text_row.get(index, 0) <= file.skipped_rows]
     for batch in csv_batches(file, True, threads):
         arrays = batch.columns
         for index in numbers:
-            text = pc.replace_substring(arrays[index], ",", ".") if file.options.decimal == "," else arrays[index]
-            arrays[index] = text.cast(pa.float64() if index in columns.fractional else pa.int64())
+            arrays[index] = arrays[index].cast(pa.float64() if index in columns.fractional else pa.int64())
+        for index in columns.with_numbers.intersection(range(len(file.names))).difference(numbers):
+            cells, as_text = arrays[index], pa.array(columns.numeric_text[index], pa.string())
+            is_typed = pc.and_not(pc.match_substring_regex(cells, _WRITTEN_NUMBER.pattern), pc.is_in(cells, as_text))
+            if is_typed.true_count:
+                fields = [pc.if_else(is_typed, None, cells), pc.if_else(is_typed, cells, None)]
+                arrays[index] = pa.StructArray.from_arrays(fields, type=MIXED, mask=cells.is_null())
         yield pa.record_batch(arrays, batch.schema.names, metadata=batch.schema.metadata)
 
 
-def _write(rows: Iterator[list[Any]], plain: IO[bytes], decimal: str, on_progress: Callable[[], None]) -> SheetColumns:
+def _write(rows: Iterator[list[Any]], plain: IO[bytes], on_progress: Callable[[], None]) -> SheetColumns:
     """Replace the contents of `plain` with the rows: 3.0 as 3, a date as ISO 8601, and a duration as its seconds."""
     columns = SheetColumns()
-    last_text_row, fractional = columns.last_text_row, columns.fractional
+    last_text_row, fractional, with_numbers = columns.last_text_row, columns.fractional, columns.with_numbers
     plain.seek(0)
     plain.truncate()
     with open(plain.fileno(), "w", encoding="utf-8", newline="", closefd=False) as text:
@@ -84,20 +88,21 @@ def _write(rows: Iterator[list[Any]], plain: IO[bytes], decimal: str, on_progres
                 if type(value) is datetime.timedelta:
                     value = row[index] = value.total_seconds()
                 if (kind := type(value)) is float:
+                    with_numbers.add(index)
                     if abs(value) >= EXACT_INTEGER_LIMIT:
                         columns.has_long_numbers = True
                     elif value.is_integer():
                         row[index] = int(value)
                         continue
                     fractional.add(index)
-                    if decimal == ",":
-                        row[index] = repr(value).replace(".", ",")
                 elif kind is str:
                     if value:
                         last_text_row[index] = number
-                        if ("." in value or "," in value) and len(value) <= _MAX_NUMBER_CHARS:
-                            columns.marked_text.add(value.strip())
-                elif kind is not int or abs(value) >= _INT64_LIMIT:
+                        if value[-1].isdigit() and _WRITTEN_NUMBER.match(value):
+                            columns.numeric_text[index].add(value)
+                elif kind is int and abs(value) < _INT64_LIMIT:
+                    with_numbers.add(index)
+                else:
                     last_text_row[index], row[index] = number, _as_text(value)
             writer.writerow(row)
     return columns

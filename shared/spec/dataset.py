@@ -69,6 +69,7 @@ class Reading(Reply):
     from_text: bool = Field(False, description="False where the cells were typed, as numbers in Parquet or JSON are.")
     decimal: DecimalMark | None = Field(None, description="Null where no cell showed it, which counts as a point.")
     unit: Literal["", "%", "$", "€", "£", "¥"] = Field("", description="The sign beside each number.")
+    are_fractions: bool = Field(False, description="Whether its numbers are so small that 5% can only mean 0.05.")
     missing: MissingNumbers = Field([], description="Numbers that stand for a missing value.")
     date_format: DateFormat | None = Field(None, description="How dates are written, besides as ISO 8601.")
     last_year: Year | None = Field(None, description="The latest year that two digits can mean.")

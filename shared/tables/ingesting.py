@@ -73,16 +73,19 @@ def ingest(
         done = _Pass(plan := replace(plan, raw_text=True))
     # Each part chooses for itself, but some things are known only once all parts have been seen. The first is the
     # decimal mark. Then, if the parts disagree on a column's type or unit, it must be stored as text, which only the
-    # source still has. Last, there is the order of day and month.
+    # source still has. Last, there are the order of day and month, and the zone of times.
+    if done.may_hide_points:
+        done = _Pass(plan := replace(plan, raw_text=True))
     if (mark := done.decimal_mark(origin.likely_decimal)) == "," and done.has_unsettled_text:
         done = _Pass(plan := replace(plan, raw_text=True, decimal=mark))
     stats = done.column_stats
     as_text = {name: "category" for name, found in stats.items() if len(found.types) > 1 or len(found.units) > 1}
     formats = {name: found.settled_format for name, found in stats.items() if found.settled_format}
     formats = {name: format for name, format in formats.items() if plan.types.get(name, "datetime") == "datetime"}
-    if as_text or formats:
+    zones = {name: found.main_zone for name, found in stats.items() if len(found.zones) > 1 and found.main_zone}
+    if as_text or formats or zones:
         raw_text = plan.raw_text or bool(as_text)
-        done = _Pass(replace(plan, raw_text=raw_text, types=plan.types | as_text, date_formats=formats))
+        done = _Pass(replace(plan, raw_text=raw_text, types=plan.types | as_text, date_formats=formats, zones=zones))
     return done.finish(origin, mark)
 
 
@@ -117,6 +120,7 @@ class _Plan:
     raw_text: bool = False
     decimal: DecimalMark | None = None  # for the files whose first rows do not settle it
     date_formats: dict[str, str] = field(default_factory=dict)
+    zones: dict[str, str] = field(default_factory=dict)
 
 
 class _Pass:
@@ -148,8 +152,8 @@ class _Pass:
                 columns[name] = given
                 continue
             if options.decimal is None and type in (None, "number"):
-                evidence.see(given)
-            found = stored(given, options, type, plan.date_formats.get(name))
+                evidence.see(name, given, options.delimiter)
+            found = stored(given, options, type, plan.date_formats.get(name), plan.zones.get(name))
             columns[name] = found.values
             column_stats.append(ColumnStats.of(name, found, options))
         write_arrow(plan.blobs, f"{plan.folder}/{index}", pa.record_batch(columns))
@@ -160,19 +164,27 @@ class _Pass:
         """Whether a file whose first rows did not settle the decimal mark has numbers that depend on it."""
         return bool(self._evidence.unclear or self._evidence.mark)
 
+    @property
+    def may_hide_points(self) -> bool:
+        """Whether some columns show a decimal comma, while others were parsed with a point before they could be seen."""
+        return self._evidence.mark == "," and not self.plan.raw_text and self._batches.options.delimiter == ","
+
     def decimal_mark(self, likely: DecimalMark | None) -> DecimalMark | None:
         """Return the mark for the files whose first rows do not settle it. Raise if it matters, and nothing does."""
-        of_other_files = min(self._settled_marks) if len(self._settled_marks) == 1 else None
-        if (mark := self._evidence.mark or of_other_files) or not (cell := self._evidence.unclear):
+        delimiter, evidence = self._batches.options.delimiter or ",", self._evidence
+        mark, cell = evidence.mark, evidence.undecided_cell
+        if not mark and len(self._settled_marks) == 1:  # by the dataset's other files
+            return min(self._settled_marks)
+        if not cell or mark == "." or (mark and delimiter == ";"):
             return mark
-        delimiter = self._batches.options.delimiter or ","
-        # With commas between cells, or in a typed file, a point is a decimal mark and a comma is not.
-        if self._batches.options.format == "xlsx":  # Its typed numbers have a point, even among text.
-            return "."
-        if not likely and (delimiter == ";" or (delimiter != "," and "," in cell)):
-            message = f"In {cell!r} the mark could be a decimal mark or a thousands separator."
-            raise Invalid("ambiguous_decimal", f"{message} Set `decimal` to '.' or ','.")
-        return likely
+        if likely == "," or (likely and delimiter != ";"):  # A file gets semicolons to allow for a decimal comma.
+            return likely
+        # With commas between cells, or in a typed file, a point is a decimal mark and a comma is not, unless another
+        # column casts doubt on that.
+        if not mark and (delimiter == "," or (delimiter != ";" and "," not in cell)):
+            return None
+        message = f"In {cell!r} the mark could be a decimal mark or a thousands separator."
+        raise Invalid("ambiguous_decimal", f"{message} Set `decimal` to '.' or ','.")
 
     def finish(self, origin: Origin, mark: DecimalMark | None) -> Ingested:
         plan, read_as = self.plan, self._batches.options

@@ -12,7 +12,8 @@ from thalweg.shared.spec.dataset import DecimalMark
 from thalweg.shared.tables.cells import as_floats, first_that_works, without_missing_words
 
 _MARKS: tuple[DecimalMark, ...] = (".", ",")
-_EITHER_MARK = r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$"  # 1.250 and 1,250 are numbers with either mark, but not the same
+# 1.250 and 1,250 are numbers with either mark, but not the same ones.
+_EITHER_MARK = r"^[^\d.,]*[1-9]\d{0,2}([^\d.,]\d{3})*[.,]\d{3}([eE][+-]?\d+)?\D*$"
 
 
 class Numbers(NamedTuple):
@@ -38,7 +39,7 @@ def parse_numbers(text: pa.Array, decimal: DecimalMark) -> Numbers | None:
         """Money or percentages. In accounts, (12) and 12- are -12."""
         cells = pc.replace_substring_regex(without_missing_words(cells), r"^\((.*)\)$|^(.*\d.*)-$", r"-\1\2")
         units = set(pc.unique(pc.replace_substring_regex(cells.drop_null(), "[^$€£¥%]", "")).to_pylist())
-        values = grouped(pc.replace_substring_regex(cells, UNITS, "")).values
+        values = grouped(pc.replace_substring_regex(cells, f"^([+\u2212-]?){UNITS}|{UNITS}$", r"\1")).values
         if any(len(unit) > 1 for unit in units) or ("%" in units and len(units) > 1):
             raise pa.ArrowInvalid
         if values.null_count > cells.null_count:  # a sign with no number
@@ -87,21 +88,29 @@ class MarkEvidence:
     """What the columns of a table show of its decimal mark."""
 
     def __init__(self) -> None:
-        self.votes = dict.fromkeys(_MARKS, 0)
-        self.unclear: str | None = None  # a cell of a column that fits both marks
+        self.showing: dict[DecimalMark, set[str]] = {mark: set() for mark in _MARKS}  # the columns that fit only it
+        self.unclear: dict[str, str] = {}  # by column that fits both: a cell whose value depends on the mark
 
-    def see(self, cells: pa.Array) -> None:
+    def see(self, name: str, cells: pa.Array, delimiter: str | None = None) -> None:
         if (text := arrays.text_of(cells)) is None:
             return
         if len(marks := marks_that_fit(text)) == 1:
-            self.votes[marks[0]] += 1
+            # Points alone can be those of an address such as 192.168.100.200, so they do not prove a decimal comma.
+            if marks == ["."] or delimiter == ";" or arrays.holds_any(text, b","):
+                self.showing[marks[0]].add(name)
         elif marks and (place := first_with_either_mark(text)) is not None:
-            self.unclear = self.unclear or text[place].as_py().strip()
+            self.unclear.setdefault(name, text[place].as_py().strip())
 
     def add(self, other: "MarkEvidence") -> None:
-        self.votes = {mark: count + other.votes[mark] for mark, count in self.votes.items()}
-        self.unclear = self.unclear or other.unclear
+        self.showing = {mark: names | other.showing[mark] for mark, names in self.showing.items()}
+        self.unclear = other.unclear | self.unclear
 
     @property
     def mark(self) -> DecimalMark | None:
-        return "," if self.votes[","] > self.votes["."] else "." if self.votes["."] else None
+        return "," if len(self.showing[","]) > len(self.showing["."]) else "." if self.showing["."] else None
+
+    @property
+    def undecided_cell(self) -> str | None:
+        """A cell whose value depends on the mark, in a column that does not show the mark itself."""
+        decided = self.showing["."] | self.showing[","]
+        return next((cell for name, cell in self.unclear.items() if name not in decided), None)

@@ -20,6 +20,7 @@ from thalweg.shared.tables.stored_types import MAX_SPELLINGS, ZERO_PADDED, Store
 
 MAX_LISTED_VALUES = 50  # A profile lists a column's distinct values if there are no more than this.
 _STATED = ("decimal", "date_format", "last_year", "missing")  # the options that hold over a model's reading
+_MAX_FRACTION = 1.5  # Numbers up to this are shares, not percentages without their sign.
 _TOTAL_TOLERANCE = 1e-3  # the relative difference allowed between a total and the sum of the rows above it
 _MAX_SUMMED_VALUE = 1e200  # Larger values are not summed, so that the sum cannot overflow.
 
@@ -217,7 +218,14 @@ class ColumnStats:
     @property
     def possible_formats(self) -> list[str]:
         """The date formats that fit every cell, if the column is text and is not entirely missing."""
-        return (self.date_formats or []) if self.types == {"category"} and self.present > self.missing_words else []
+        fitting = (self.date_formats or []) if self.types == {"category"} and self.present > self.missing_words else []
+        # Taking a day for the year gives years such as 2031, which rules that order out.
+        return [format for format in fitting if format not in self.unclear_century] or fitting
+
+    @property
+    def main_zone(self) -> str | None:
+        """The zone to show all of its times in. Programs convert to UTC unasked, so any other says more."""
+        return min(filter(None, self.zones), key=lambda zone: (zone == "UTC", zone), default=None)
 
     @property
     def settled_format(self) -> str | None:
@@ -282,6 +290,7 @@ class ColumnStats:
             from_text=from_text,
             decimal=(self.decimal or mark) if from_text else None,
             unit=min(self.units, default=""),
+            are_fractions=kind == "number" and not self.whole and max(-self.low, self.high) <= _MAX_FRACTION,
             missing=given.missing or [],
             date_format=self.date_format or (given.date_format if kind == "category" else None),
             last_year=given.last_year,

@@ -106,8 +106,10 @@ class ColumnReader:
         return _parsed(text, parse, why_not)
 
     def _takes_unit(self, unit: str) -> bool:
-        """A currency's sign may come or go, as it leaves the number alone. A percent sign may not."""
+        """A currency's sign may come or go, as it leaves the number alone. A percent sign changes it."""
         own = self.reading.unit
+        if unit == "%" and not own and self.reading.are_fractions:
+            return True
         return unit == own or not self.reading.is_known or ("%" not in (unit, own) and not (unit and own))
 
     def _times(self, column: pa.Array) -> pa.Array:
@@ -132,8 +134,11 @@ class ColumnReader:
 
     def _labels(self, column: pa.Array) -> pa.Array:
         if column.type == arrays.MIXED:
-            return pc.coalesce(*map(self._level_names, column.flatten(), (False, True)))
+            text, typed = column.flatten()
+            return pc.coalesce(pc.take(*cells.as_labels(self._labels(text))), self._level_names(typed, True))
         is_typed = arrays.text_of(column, with_typed=True) is None
+        if self.reading.decimal == "," and not is_typed:  # Then 1.000 is a thousand, and no spelling of 1.
+            column = pc.replace_substring_regex(column.cast(pa.string()), r"^\s*(-?[1-9]\d{0,2})\.000\s*$", r"\1000")
         if self.levels and self.levels.has_synonyms(is_typed):
             return self._level_names(column, is_typed)
         return pc.take(*cells.as_labels(column)) if is_typed and self.reading.type == "text" else column
@@ -153,10 +158,10 @@ class ColumnReader:
         kind = self.reading.type
         if column.type == kind or not column.present:
             return True
-        if column.type in ("sparse", "nested"):  # Nested cells are stored as labels, which no reading changes.
+        if column.type == "sparse":
             return False
-        if kind in ("category", "text"):
-            return True
+        if kind in ("category", "text") or column.type == "nested":
+            return kind in ("category", "text")
         if column.type in ("category", "text"):
             return bool(column.stray) or not column.values or self._reads(column.values[0], column)
         return kind == "datetime" and dates.is_all_digits(self.reading.date_format)
@@ -195,7 +200,12 @@ class ColumnReader:
         return same_dates and reading.zone in (None, own.zone)
 
     def _agrees_on_labels(self, column: Column) -> bool:
-        are_labels, is_typed = column.type in ("category", "text"), not column.reading.from_text
+        are_labels, is_typed = column.type in ("category", "text", "nested"), not column.reading.from_text
+        if self.reading.decimal == "," and any(text.endswith(".000") for text in column.reading.spellings):
+            return False
+        has_values = column.type == "number" or (column.type == "datetime" and column.reading.date_format)
+        if has_values and not self.reading.is_known and self.levels and self.levels.are_plain_values:
+            return True  # Release 0.1.0 took such a column's values for its labels, and so must its models.
         if not (are_labels or (column.exact and self.reading.type == "category")):
             return False
         if column.type == "datetime" and not is_typed:

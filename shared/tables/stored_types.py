@@ -33,8 +33,14 @@ class Stored(NamedTuple):
     is_nested: bool = False  # Its labels are lists or objects as JSON, which can only be shown or kept.
 
 
-def stored(column: pa.Array, options: ReadOptions, type: ColumnType | None = None, format: str | None = None) -> Stored:
-    """Return the column in the type that its cells suggest, unless a `type` is asked for or it has a date `format`."""
+def stored(
+    column: pa.Array,
+    options: ReadOptions,
+    type: ColumnType | None = None,
+    format: str | None = None,
+    zone: str | None = None,
+) -> Stored:
+    """Return the column in the type that its cells suggest. The rest is what is known of the column as a whole."""
     if column.null_count == len(column):
         return Stored(pa.nulls(len(column)))
     if column.type == SPARSE:
@@ -49,10 +55,10 @@ def stored(column: pa.Array, options: ReadOptions, type: ColumnType | None = Non
     if found := _as_dates(column, format or options.date_format, options.last_year):
         return found
     if column.type == arrays.MIXED or arrays.is_text(column):
-        return _from_text(column, options, type == "number")
+        return _from_text(column, options, type == "number", zone)
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         is_exact = not getattr(column.type, "tz", None) and getattr(column.type, "unit", "") != "ns"
-        return Stored(dates.typed_times(column), exact=is_exact, zone=dates.named_zone(column))
+        return Stored(dates.typed_times(column, zone), exact=is_exact, zone=zone or dates.named_zone(column))
     if (values := numbers.typed_numbers(column)) is None or (pa.types.is_boolean(column.type) and not type):
         return as_category(column)
     if pa.types.is_decimal(column.type) and not type and _are_long_ids(text := column.cast(pa.string()), values):
@@ -109,7 +115,7 @@ def _as_dates(column: pa.Array, format: str | None, last_year: int | None) -> St
     return as_category(text)._replace(exact=False) if times is None else Stored(times, True, False, date_format=format)
 
 
-def _from_text(column: pa.Array, options: ReadOptions, as_numbers: bool) -> Stored:
+def _from_text(column: pa.Array, options: ReadOptions, as_numbers: bool, zone: str | None) -> Stored:
     if (whole := _plain_whole_numbers(column)) is not None:
         return Stored(_narrowed(kept := numbers.without(whole, options.missing)), True, kept is whole)
     text, typed = arrays.text_and_numbers(column)
@@ -124,9 +130,9 @@ def _from_text(column: pa.Array, options: ReadOptions, as_numbers: bool) -> Stor
             return ids._replace(exact=ids.exact and typed is None and values.null_count == column.null_count)
         if as_numbers or not (pa.types.is_integer(narrow.type) and _are_padded(all_text)):
             return Stored(narrow, True, False, unit=min(found.units, default=""))
-    elif typed is None and (times := dates.parse_iso(text)) is not None:
+    elif typed is None and (times := dates.parse_iso(text, zone)) is not None:
         are_plain_dates = times.null_count == text.null_count and pc.max(pc.binary_length(text)).as_py() == 10
-        return Stored(times, True, are_plain_dates)
+        return Stored(times, True, are_plain_dates, zone=zone)
     return as_category(column)
 
 

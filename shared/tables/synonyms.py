@@ -1,19 +1,20 @@
 """Cells that are not spelled like any of a model's levels, but can only mean one of them."""
 
+import contextlib
 import datetime
 import re
 from collections.abc import Collection
 from functools import cached_property
 
-from thalweg.shared.readers.spelling import MISSING_WORDS
-from thalweg.shared.spec.dataset import Reading
+from thalweg.shared.readers.spelling import MISSING_WORDS, UNITS, group_marks, number_pattern
+from thalweg.shared.spec.dataset import DecimalMark, Reading
 from thalweg.shared.tables.cells import label_of
+from thalweg.shared.tables.release_levels import present_labels
 
 _OTHER_FLAGS = [("0", "1"), ("f", "t"), ("F", "T")]  # how programs write false and true
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_UNIT = re.compile(f"^([+-]?){UNITS}|{UNITS}$")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?", re.ASCII)
-_BYTES = re.compile(r"b'[^\\]*'")
-_MAX_DIGITS = 100
+_MAX_CHARS = 100
 
 
 def flag_synonyms(levels: Collection[str | None]) -> dict[str, str]:
@@ -26,7 +27,7 @@ def flag_synonyms(levels: Collection[str | None]) -> dict[str, str]:
     return next(({"false": no, "true": yes} for no, yes in _OTHER_FLAGS if named == {no, yes}), {})
 
 
-def levels_by_value(levels: Collection[str | None]) -> dict[str, list[str]]:
+def levels_by_value(levels: Collection[str | None], decimal: DecimalMark | None = None) -> dict[str, list[str]]:
     """Return the levels that a typed number or time may mean, under its own label: {"1.5": ["1.50"]}.
 
     A typed cell has no spelling, so it means the level that has its value. If several have, it is ambiguous.
@@ -34,24 +35,29 @@ def levels_by_value(levels: Collection[str | None]) -> dict[str, list[str]]:
     """
     found: dict[str, list[str]] = {}
     for level in levels:
-        if level and (label := _typed_label(level)) and label != level:
+        if level and (label := _typed_label(level, decimal)) and label != level:
             found.setdefault(label, []).append(level)
     plain = found.keys() & levels if found else ()
     return found | {label: [label, *found[label]] for label in plain}
 
 
-def _typed_label(text: str) -> str | None:
-    """Return the label that the number or time in this text would have as a typed cell."""
-    if text[0].isalpha():
+def _typed_label(text: str, decimal: DecimalMark | None) -> str | None:
+    """Return the label that the number or time in this text would have as a typed cell. A zone becomes UTC."""
+    if text[0].isalpha() or len(text) >= _MAX_CHARS:
         return None
     if text.isdecimal() and text.isascii():
         return text.lstrip("0") or "0"
-    if len(text) < _MAX_DIGITS and _NUMBER.fullmatch(text):
-        return label_of(int(text) if text[1:].isdecimal() and text[0] in "+-" else float(text))
-    try:
-        return label_of(datetime.datetime.fromisoformat(text)) if _TIME.fullmatch(text) else None
-    except ValueError:
-        return None
+    if _TIME.fullmatch(text):
+        with contextlib.suppress(ValueError, OverflowError):
+            time = datetime.datetime.fromisoformat(text)
+            return label_of(time.astimezone(datetime.UTC).replace(tzinfo=None) if time.tzinfo else time)
+    bare = _UNIT.sub(r"\1", text, count=1)
+    for mark in (",", ".") if decimal == "," else (".", ","):
+        if re.match(number_pattern(mark), bare, re.ASCII):
+            plain = re.sub(f"[{group_marks(mark)}]", "", bare).replace(",", ".")
+            value = int(plain) if plain.lstrip("+-").isdecimal() else float(plain)
+            return label_of(value / 100 if "%" in text else value)
+    return None
 
 
 class Levels:
@@ -66,21 +72,24 @@ class Levels:
 
     @cached_property
     def respelled_values(self) -> dict[str, list[str]]:
-        return levels_by_value(self.levels)
+        return levels_by_value(self.levels, self.reading.decimal)
 
     @cached_property
     def _synonyms(self) -> dict[str, str]:
         if self.reading.is_known:
             return flag_synonyms(self.levels)
-        # Release 0.1.0 kept a level in the Unicode form that it came in, and spelled bytes as Python does.
-        forms = {str(label_of(level)): level for level in self.levels if level and not level.isascii()}
-        forms |= {level[2:-1]: level for level in self.levels if level and _BYTES.fullmatch(level)}
-        return flag_synonyms(self.levels) | {form: level for form, level in forms.items() if form != level}
+        earlier = {label: level for level in self.levels if level for label in present_labels(level)}
+        return flag_synonyms(self.levels) | earlier
 
     @cached_property
     def are_values(self) -> bool:
         """Whether all are numbers or times. Among those, a word such as NA is a missing value."""
-        return all(not level or _typed_label(level) for level in self.levels)
+        return all(not level or _typed_label(level, None) for level in self.levels)
+
+    @property
+    def are_plain_values(self) -> bool:
+        """Whether each is spelled as a typed cell would be."""
+        return self.are_values and not self.respelled_values
 
     @property
     def reads_text_by_value(self) -> bool:
@@ -99,6 +108,8 @@ class Levels:
             return [self._synonyms[label]]
         if not is_typed and self.are_values and label.lower() in MISSING_WORDS:
             return [None]
-        if (is_typed or self.reads_text_by_value) and (value := _typed_label(label)):
+        if (is_typed or self.reads_text_by_value) and (
+            value := _typed_label(label, None if is_typed else self.reading.decimal)
+        ):
             return [*self.respelled_values.get(value, [value if value in self._known else label])]
         return [label]

@@ -117,6 +117,58 @@ def test_the_decimal_mark_is_judged_from_every_row(client, file):
     assert (dataset.columns[0].max, dataset.read_as.decimal) == (7500, ",")
 
 
+def test_other_columns_do_not_decide_the_decimal_mark_in_silence(client, file, predicted):
+    table = {"x": ["1.250", "2.125", "3.375"], "y": [10, 17, 27]}
+    address = client.upload(pd.DataFrame(table | {"host": ["172.217.169.110"] * 3}))
+    assert (address.columns[0].max, address.columns[2].type) == (3.375, "category")
+    assert refused(client.upload, pd.DataFrame(table | {"picks": ["1,2", "2,3", "1"]})).code == "ambiguous_decimal"
+    model = fitted(client, table, **EXACT)[1]
+    assert predicted(model, file("x,picks", '1.250,"1,2"')) == pytest.approx([10])
+
+
+def test_levels_with_marks_are_known_by_their_values(client, file, predicted):
+    rows = [f"{level};{mean},5" for level, mean in {"1": 4, "1.000": 6, "2,5": 10, "1.200": 12}.items()] * 2
+    model = fitted(client, file("g;y", *rows), categorical=["g"], **EXACT)[1]
+    means = pytest.approx([4.5, 6.5, 10.5, 12.5])
+    assert predicted(model, file("g;k", "1;a", "1.000;a", "2,5;a", "1.200;a")) == means
+    assert model.predict({"g": [1, 1000, 2.5, 1200]}).predictions == means
+
+
+def test_a_unit_inside_a_number_is_refused(client):
+    model = fitted(client, {"x": ["1€", "2€", "3€"], "y": [1, 2, 3.5]}, **EXACT)[1]
+    assert "'5€50'" in refused(model.predict, {"x": ["5€50"]}).message
+
+
+def test_a_percentage_is_read_among_fractions(client):
+    model = fitted(client, {"x": [0.1, 0.2, 0.4], "y": [1, 2, 4]}, **EXACT)[1]
+    assert model.predict({"x": ["30%"]}).predictions == pytest.approx([3])
+
+
+def test_classes_that_are_equal_as_numbers_stay_apart(client, file):
+    rows = file(
+        "x,y", *(f"{place + noise},{label}" for place, label in enumerate(["2.1", "2.10", "3"]) for noise in (0, 0.1))
+    )
+    model = fitted(client, rows, target="y", model={"loss": "softmax"})[1]
+    assert model.classes == ["2.1", "2.10", "3"]
+    assert client.evaluate(model, file("x,y", "1,2.10"))["accuracy"] == 1
+
+
+def test_files_in_different_zones_share_one_clock(client, tmp_path):
+    times = pd.date_range("2024-01-01", periods=3, freq="h", tz="Asia/Tokyo")
+    for name, column in {"a": times.tz_convert("UTC"), "b": times}.items():
+        pd.DataFrame({"t": column}).to_parquet(tmp_path / f"{name}.parquet")
+    (column,) = client.upload(tmp_path).columns
+    assert (column.reading.zone, column.max - column.min) == ("Asia/Tokyo", pytest.approx(2 / 24))
+
+
+def test_a_workbooks_numbers_stay_typed_among_text(client, file, predicted, tmp_path):
+    model = fitted(client, file("x;y", "2,5%;2,5", "4%;4", "7%;7", "NA;1"), **EXACT)[1]
+    pd.DataFrame({"x": [1.125, "NA", "1,250%"]}).to_excel(tmp_path / "in.xlsx", index=False)
+    assert predicted(model, tmp_path / "in.xlsx") == pytest.approx([112.5, 1, 1.25])
+    pd.DataFrame({"x": [1.234, "2,5"]}).to_excel(tmp_path / "in.xlsx", index=False)
+    assert [(column.min, column.max) for column in client.upload(tmp_path / "in.xlsx").columns] == [(1.234, 2.5)]
+
+
 def test_a_warm_start_and_its_validation_read_as_the_parent(client, file):
     parent = fitted(client, file("x;y", "2.400,5;4801", "3,25;6,5", "10;20"), **EXACT)[1]
     rows, held = file("x\ty", "1.500\t3000", "2.000\t4000", "7\t14"), client.upload(file("x,y", "3.000,6000"))
@@ -163,6 +215,7 @@ def test_two_digit_years_are_asked_for(client, file):
     assert model.predict({"day": ["1961-06-12", "13/06/61"]}).predictions == pytest.approx([2, 3])
     year_first = client.upload(file("day,y", *days("%y/%m/%d", "2023-06-10")))
     assert "'%y/%m/%d'" in refusal(client, year_first, **EXACT).message
+    assert client.upload(file("day", "13/06/05", "14/06/05", "31/07/99")).columns[0].date_format == "%d/%m/%Y"
 
 
 def test_a_unit_is_the_models(client, file, predicted):

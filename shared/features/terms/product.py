@@ -16,6 +16,7 @@ from thalweg.shared.limits import enforce
 from thalweg.shared.records import Record
 from thalweg.shared.spec.base import Label
 from thalweg.shared.tables.cells import label_of
+from thalweg.shared.tables.release_levels import in_usual_form
 
 
 class Factor(Record):
@@ -33,7 +34,7 @@ class Factor(Record):
     def value(self) -> Expression:
         if isinstance(self.term, NumericTerm):
             return Coalesce(self.term.value, self.fill)
-        return LookUp(self.term.value, Vocabulary([self.level]), np.ones(1))
+        return LookUp(self.term.value, Vocabulary(in_usual_form([self.level])), np.ones(1))
 
 
 class Product(NumericTerm):

@@ -15,6 +15,7 @@ WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))  # what is tr
 WHOLE = "0|-?[1-9][0-9]*"  # a label that is also meant by itself with a point and zeros, as 1 is by 1.00
 NUMBER = "[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]{1,3})?"
 SPACE = "[" + "".join(f"\\x{{{ord(space):x}}}" for space in WHITESPACE) + "]"  # for RE2
+_THOUSANDS = re.compile("-?[1-9][0-9]{0,2}000")
 _WHOLE, _PLAIN_NUMBER = re.compile(WHOLE), re.compile(r"-?[0-9]+(\.[0-9]+)?(e[+-][0-9]+)?")
 
 
@@ -31,6 +32,8 @@ class ColumnLevels(Levels):
         decomposed |= {level.replace(" ", "\u00a0"): level for level in self.levels if level and " " in level}
         dated = (level for level in self.levels if level and level[4:5] == "-")
         times = {text: level for level in dated for text in _spellings_of_time(level)}
+        if self.reading.decimal == ",":
+            seen |= {f"{level[:-3]}.000": level for level in self.levels if level and _THOUSANDS.fullmatch(level)}
         own = {level or "": level for level in self.levels}
         return {"": None, **flag_synonyms(self.levels), **times, **decomposed, **seen, **own}
 

@@ -148,7 +148,8 @@ class _Graph:
 
         text = self._first_piece(column, maxsplit=0)  # this trims spaces; no operator trims other white space
         if known.by_whole:
-            has_zeros = self.op("RegexFullMatch", text, pattern=rf"({WHOLE})\.0+")
+            zeros = "00?|0000+" if known.reading.decimal == "," else "0+"  # With a decimal comma, 1.000 is a thousand.
+            has_zeros = self.op("RegexFullMatch", text, pattern=rf"({WHOLE})\.({zeros})")
             text = self.op("Where", has_zeros, self._first_piece(text, delimiter=".", maxsplit=1), text)
         other = self.op("Where", self.op("RegexFullMatch", text, pattern=f"(?s){SPACE}.*|.*{SPACE}"), refused, unseen)
         by_value = known.by_value if known.reads_text_by_value else {}

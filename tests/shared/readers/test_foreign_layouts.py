@@ -245,7 +245,10 @@ def test_a_sheets_true_numbers_and_durations_are_typed_and_its_text_is_not(sourc
 
 def test_true_numbers_beside_text_with_decimal_commas(source):
     file = source(workbook([["x", "mixed"], [1.234, 1.234], [0.5, "2,5"]]))
-    assert (cells(file), file.options.decimal) == ({"x": [1.234, 0.5], "mixed": ["1,234", "2,5"]}, ",")
+    assert cells(file) == {
+        "x": [1.234, 0.5],
+        "mixed": [{"text": None, "typed": "1.234"}, {"text": "2,5", "typed": None}],
+    }
 
 
 def test_a_sheets_long_whole_numbers_keep_their_digits(source):
@@ -256,7 +259,8 @@ def test_a_sheets_long_whole_numbers_keep_their_digits(source):
         for name in short.namelist():
             content = short.read(name).replace(b">111<", b">9007199254740993<")
             long.writestr(name, content.replace(b">222<", b">123456789012345678901<"))
-    assert cells(source(file.getvalue())) == {"id": [2**53 + 1, 5], "longer": ["123456789012345678901", "6"]}
+    longer = [{"text": None, "typed": digits} for digits in ("123456789012345678901", "6")]
+    assert cells(source(file.getvalue())) == {"id": [2**53 + 1, 5], "longer": longer}
 
 
 def test_a_frames_columns_keep_their_types():
