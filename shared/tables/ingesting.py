@@ -166,7 +166,7 @@ class _Pass:
 
     @property
     def may_hide_points(self) -> bool:
-        """Whether some columns show a decimal comma, while others were parsed with a point before they could be seen."""
+        """Whether some columns show a decimal comma, while others were parsed with a point unseen."""
         return self._evidence.mark == "," and not self.plan.raw_text and self._batches.options.delimiter == ","
 
     def decimal_mark(self, likely: DecimalMark | None) -> DecimalMark | None:
