@@ -8,7 +8,7 @@ from thalweg.shared.features.response import Response
 from thalweg.shared.features.targets import check_numbers, stray_cell
 from thalweg.shared.learn.family import Family
 from thalweg.shared.spec.dataset import Column, Dataset
-from thalweg.shared.spec.lists import absent_items
+from thalweg.shared.spec.lists import absent_items, why_absent
 
 
 def check_response(response: Response, columns: dict[str, Column], family: Family | None) -> None:
@@ -30,7 +30,10 @@ def check_table(
     all_null = absent_items(encoding.list_lengths, columns, [column.name for column in profile if not column.present])
     for name in needed:
         if name not in columns and name not in all_null:
-            raise Invalid("missing_column", f"The model needs the column {name!r}, which these rows lack.")
+            raise Invalid(
+                "missing_column",
+                f"The model needs the column {name!r}, which these rows lack.{why_absent(name, columns)}",
+            )
     for name, kind in encoding.reads.items():
         if not (column := columns.get(name)):
             continue

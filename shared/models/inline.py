@@ -9,7 +9,7 @@ from thalweg.shared.models.model import FittedModel
 from thalweg.shared.models.predicting import Predicted, predict, unseen_warnings
 from thalweg.shared.readers import arrays
 from thalweg.shared.spec.dataset import Reading
-from thalweg.shared.spec.lists import absent_items
+from thalweg.shared.spec.lists import absent_items, why_absent
 from thalweg.shared.spec.model import Predictions
 from thalweg.shared.tables import dates
 from thalweg.shared.tables.numbers import MarkEvidence
@@ -36,7 +36,10 @@ def predict_batch(model: FittedModel, batch: pa.RecordBatch, first_row: int = 1)
         elif kind == "sparse" and name not in columns:
             columns[name] = _from_index_columns(columns, name)
     if absent := [name for name in reads if name not in columns]:
-        raise Invalid("missing_column", f"The model needs columns that `data` lacks: {listing(absent)}.")
+        raise Invalid(
+            "missing_column",
+            f"The model needs columns that `data` lacks: {listing(absent)}.{why_absent(absent[0], columns)}",
+        )
     readers = _readers([model.encoding.readers[name] for name in reads], columns)
     values = {reader.name: reader.values(columns[reader.name], first_row) for reader in readers}
     return predict(model, values, len(batch), first_row)

@@ -53,3 +53,8 @@ def absent_items(trained: Mapping[str, int], columns: Collection[str], empty: Co
                 raise Invalid("bad_cell", f"{wanted}, but it holds lists of other lengths, or other values.")
             absent += item_names(stem, length)
     return absent
+
+
+def why_absent(name: str, columns: Collection[str]) -> str:
+    """Return what to add to the error for an absent column, if that is here as a list of numbers."""
+    return " It holds lists of numbers here, which the model took as text. Fit it again." * (f"{name}[0]" in columns)

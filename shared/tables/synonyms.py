@@ -89,7 +89,7 @@ class Levels:
     @property
     def are_plain_values(self) -> bool:
         """Whether each is spelled as a typed cell would be."""
-        return self.are_values and not self.respelled_values
+        return self.are_values and not (self.respelled_values or self._synonyms)
 
     @property
     def reads_text_by_value(self) -> bool:
