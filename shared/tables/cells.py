@@ -94,11 +94,15 @@ def as_labels(cells: pa.Array, search: bool = False) -> tuple[pa.Array, Array]:
     return labels, np.asarray(indices.to_numpy(), np.int32)
 
 
+def by_shortest_digits(values: pa.Array) -> pa.Array:
+    """Return float32 values as the doubles that a text file would give: 0.1, and not 0.10000000149."""
+    return values.cast(pa.string()).cast(pa.float64()) if values.type == pa.float32() else values
+
+
 def _spelled(values: pa.Array) -> pa.Array:
+    values = by_shortest_digits(values)
     if pa.types.is_timestamp(values.type):
         values = values.cast(pa.timestamp("us", values.type.tz), safe=False)  # Python's times cannot hold nanoseconds.
-    elif values.type == pa.float32():  # by its shortest digits, which are those that a file of text has
-        values = values.cast(pa.string()).cast(pa.float64())
     elif pa.types.is_duration(values.type):
         values = pc.divide(values.cast(pa.duration("us"), safe=False).cast(pa.int64()), 1e6)
     return pa.array([*map(label_of, values.to_pylist()), None], pa.string())

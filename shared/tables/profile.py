@@ -141,7 +141,7 @@ class ColumnStats:
         # If the first cells already have too many distinct values, there is no need to look at the rest.
         if is_number and len(set(values[: MAX_LISTED_VALUES + 8].tolist())) <= self._max_distinct():
             distinct = pc.unique(pa.array(values + 0 if values.dtype.kind == "f" else values))  # -0.0 + 0 is 0.0
-            self._add_distinct(distinct.cast(pa.float64(), safe=False))
+            self._add_distinct(cells.by_shortest_digits(distinct).cast(pa.float64(), safe=False))
         else:
             self.distinct = "many"
 

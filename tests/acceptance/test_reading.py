@@ -85,6 +85,12 @@ def test_a_typed_cell_means_the_level_with_its_value_unless_two_have_it(client, 
     assert "row 2: '1.1' could be any of the levels" in refused(model.predict, {"g": [2.5, 1.1]}).message
 
 
+def test_float32_levels_and_classes_are_spelled_as_text_has_them(client):
+    frame = pd.DataFrame({"g": [0.1, 0.7] * 12, "y": [0.2, 0.3] * 11 + [0.3, 0.2]}, dtype="float32")
+    model = fitted(client, frame, target="y", categorical=["g"])[1]
+    assert model.predict({"g": ["0.1", 0.7]}).predictions == model.classes == [0.2, 0.3]
+
+
 def test_missing_words_among_numeric_levels_are_missing(client, file, predicted):
     model = by_level(client, file, {"1": 5, "2": 7, "NA": 11}, categorical=["g"])
     assert "g:missing" in model.coefficients
