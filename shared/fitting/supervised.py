@@ -16,7 +16,7 @@ from thalweg.shared.learn.architecture import Supervised
 from thalweg.shared.learn.loss import Loss
 from thalweg.shared.learn.objective import Risk, mean_loss
 from thalweg.shared.learn.problem import Problem
-from thalweg.shared.learn.rounds import Score
+from thalweg.shared.learn.rounds import Score, Sums
 from thalweg.shared.learn.shape import with_best_shape
 from thalweg.shared.learn.solvers.alternating import Alternating
 from thalweg.shared.learn.solvers.descent import Descent, Position
@@ -41,6 +41,7 @@ class SupervisedTraining:
         self.spec, self.warnings = results.resolved_spec(context, posed), posed.warnings
         if data.held_out:
             self.warnings = [*self.warnings, *labels.check_validation_labels(data.held_out, posed.absent_classes)]
+        self._scored: tuple[Loss, Array, Sums] | None = None
         self.transfer: Transfer | None = None
         if carried := posed.carried:
             head = "new" if carried.head is None else "carried"
@@ -95,18 +96,28 @@ class SupervisedTraining:
         if parameters is at.parameters and loss == self._loss(position.state.shape) and not (at.estimated or absent):
             return at.value
         penalty = problem.penalty.evaluate(parameters)[0]
-        if absent:  # they go last, where no row's class points
-            *body, last = results.layers_of(self.context, self.posed, parameters)
-            parameters = self.context.parameters([*body, np.column_stack([last, *absent])])
-            topology = topology.replace(outputs=topology.outputs + len(absent))
+        if not absent:
+            sums = self._score(loss, parameters)
+            return problem.scale * float(sums["loss"] / sums["weight"]) + penalty
+        # The absent classes go last, where no row's class points.
+        *body, last = results.layers_of(self.context, self.posed, parameters)
+        parameters = self.context.parameters([*body, np.column_stack([last, *absent])])
+        topology = topology.replace(outputs=topology.outputs + len(absent))
         return problem.scale * mean_loss(self.data.shards, topology, loss, parameters) + penalty
+
+    def _score(self, loss: Loss, parameters: Array) -> Sums:
+        """Score all rows. The last report and the metrics both need this, and share the one pass."""
+        if not (self._scored and self._scored[0] == loss and self._scored[1] is parameters):
+            question = Score(topology=self.context.topology, loss=loss, parameters=parameters)
+            self._scored = loss, parameters, self.data.shards.ask(question)
+        return self._scored[2]
 
     def finish(self, position: Position, stop_reason: str) -> Outcome:
         context, data, posed, state = self.context, self.data, self.posed, position.state
         problem, asked = posed.problem, context.spec.model
         review, is_unbounded = self.solver.review(state, stop_reason), verdicts.is_unbounded(problem, state)
         parameters, loss = self._kept(position, stop_reason)
-        sums = data.shards.ask(Score(topology=context.topology, loss=loss, parameters=parameters))
+        sums = self._score(loss, parameters)
         has_parent = self.transfer and self.transfer.head == "carried" and not self.spec.init
         fitted = scoring.fitted_metrics(context, data, loss, parameters, sums, problem.start if has_parent else None)
         uncertainty = None

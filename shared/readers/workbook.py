@@ -35,7 +35,6 @@ class SheetColumns:
 
     last_text_row: dict[int, int] = dataclasses.field(default_factory=dict)  # the last cell that is no true number
     fractional: set[int] = dataclasses.field(default_factory=set)
-    with_numbers: set[int] = dataclasses.field(default_factory=set)
     numeric_text: defaultdict[int, set[str]] = dataclasses.field(default_factory=lambda: defaultdict(set))
     has_long_numbers: bool = False
 
@@ -63,7 +62,7 @@ def sheet_batches(file: CsvFile, columns: SheetColumns, threads: int) -> Iterato
         arrays = batch.columns
         for index in numbers:
             arrays[index] = arrays[index].cast(pa.float64() if index in columns.fractional else pa.int64())
-        for index in columns.with_numbers.intersection(range(len(file.names))).difference(numbers):
+        for index in set(range(len(file.names))).difference(numbers):
             cells, as_text = arrays[index], pa.array(columns.numeric_text[index], pa.string())
             is_typed = pc.and_not(pc.match_substring_regex(cells, _WRITTEN_NUMBER.pattern), pc.is_in(cells, as_text))
             if is_typed.true_count:
@@ -75,7 +74,7 @@ def sheet_batches(file: CsvFile, columns: SheetColumns, threads: int) -> Iterato
 def _write(rows: Iterator[list[Any]], plain: IO[bytes], on_progress: Callable[[], None]) -> SheetColumns:
     """Replace the contents of `plain` with the rows: 3.0 as 3, a date as ISO 8601, and a duration as its seconds."""
     columns = SheetColumns()
-    last_text_row, fractional, with_numbers = columns.last_text_row, columns.fractional, columns.with_numbers
+    last_text_row, fractional = columns.last_text_row, columns.fractional
     plain.seek(0)
     plain.truncate()
     with open(plain.fileno(), "w", encoding="utf-8", newline="", closefd=False) as text:
@@ -88,7 +87,6 @@ def _write(rows: Iterator[list[Any]], plain: IO[bytes], on_progress: Callable[[]
                 if type(value) is datetime.timedelta:
                     value = row[index] = value.total_seconds()
                 if (kind := type(value)) is float:
-                    with_numbers.add(index)
                     if abs(value) >= EXACT_INTEGER_LIMIT:
                         columns.has_long_numbers = True
                     elif value.is_integer():
@@ -100,9 +98,7 @@ def _write(rows: Iterator[list[Any]], plain: IO[bytes], on_progress: Callable[[]
                         last_text_row[index] = number
                         if value[-1].isdigit() and _WRITTEN_NUMBER.match(value):
                             columns.numeric_text[index].add(value)
-                elif kind is int and abs(value) < _INT64_LIMIT:
-                    with_numbers.add(index)
-                else:
+                elif kind is not int or abs(value) >= _INT64_LIMIT:
                     last_text_row[index], row[index] = number, _as_text(value)
             writer.writerow(row)
     return columns
