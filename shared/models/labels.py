@@ -29,6 +29,9 @@ def unknown_labels(cache: ShardCache, target: Target) -> list[Occurrence]:
     """Return the labels of the whole table that are neither the target's nor missing, in the order of their rows."""
     found: dict[str, Occurrence] = {}
     name, before = str(target.name), 0
+    listed = next(column.values for column in cache.dataset.columns if column.name == name)
+    if listed is not None and not any(map(target.is_unknown, listed)):  # which spares a pass over the rows
+        return []
     for columns in parts_of(cache, [name]):
         labels, places = cells.as_labels(columns[name])
         used, firsts, counts = np.unique(places, return_index=True, return_counts=True)
