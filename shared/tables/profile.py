@@ -1,6 +1,5 @@
 """Column profiles: what a job needs to know about each column before it runs, computed from all of the cells."""
 
-import itertools
 import math
 import re
 from collections.abc import Collection
@@ -16,7 +15,8 @@ from thalweg.shared.readers import arrays, spelling
 from thalweg.shared.readers.libsvm import SPARSE
 from thalweg.shared.spec.dataset import Cell, Column, ColumnType, DecimalMark, Reading, ReadOptions
 from thalweg.shared.tables import cells, dates, doubts
-from thalweg.shared.tables.stored_types import MAX_SPELLINGS, ZERO_PADDED, Stored
+from thalweg.shared.tables.spellings import merged_spellings
+from thalweg.shared.tables.stored_types import ZERO_PADDED, Stored
 
 MAX_LISTED_VALUES = 50  # A profile lists a column's distinct values if there are no more than this.
 _STATED = ("decimal", "date_format", "last_year", "missing")  # the options that hold over a model's reading
@@ -208,7 +208,7 @@ class ColumnStats:
         self.zones |= later.zones
         self.decimal = "," if later.decimal == "," else self.decimal or later.decimal
         self.date_format = self.date_format or later.date_format
-        self.spellings = dict(itertools.islice((self.spellings | later.spellings).items(), MAX_SPELLINGS))
+        self.spellings = merged_spellings(self.spellings, later.spellings)
         self.exact &= later.exact
         if later.date_formats is not None:
             self.date_formats = [

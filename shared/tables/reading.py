@@ -1,6 +1,5 @@
 """Applies a model's reading to a column of new rows, however they arrive. A cell that it cannot take is refused."""
 
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -15,7 +14,7 @@ from thalweg.shared.readers.nested import NESTED
 from thalweg.shared.spec.dataset import Column, DecimalMark, Reading
 from thalweg.shared.tables import cells, dates, numbers
 from thalweg.shared.tables.sparse import checked
-from thalweg.shared.tables.stored_types import MAX_SPELLINGS
+from thalweg.shared.tables.spellings import merged_spellings
 from thalweg.shared.tables.synonyms import Levels
 
 Parsed = TypeVar("Parsed")
@@ -53,7 +52,7 @@ class ColumnReader:
         """Return the reading for a model that is trained on a column which this reader has read."""
         if not self.reading.is_known and self.reading.type != "datetime":
             return column.reading
-        spellings = dict(itertools.islice((self.reading.spellings | column.reading.spellings).items(), MAX_SPELLINGS))
+        spellings = merged_spellings(self.reading.spellings, column.reading.spellings)
         return self.reading.model_copy(update={"spellings": spellings, "is_known": True})
 
     def values(self, column: pa.Array, first_row: int = 1) -> pa.Array:

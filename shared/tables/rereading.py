@@ -18,7 +18,8 @@ from thalweg.shared.tables.ingesting import FilledRows
 from thalweg.shared.tables.origin import Origin, uploaded
 from thalweg.shared.tables.profile import ColumnStats
 from thalweg.shared.tables.reading import ColumnReader
-from thalweg.shared.tables.stored_types import MAX_SPELLINGS, as_given, stored
+from thalweg.shared.tables.spellings import MAX_SPELLINGS, spellings_of
+from thalweg.shared.tables.stored_types import as_given, stored
 from thalweg.shared.tables.table import Table, write_arrow
 
 Convert = Callable[[str, pa.Array, DecimalMark | None, int], pa.Array]
@@ -105,8 +106,4 @@ def _spellings(reader: ColumnReader, column: pa.Array) -> dict[str, str]:
     if (text := arrays.text_of(column, with_typed=True)) is None:
         return {}
     written = pc.unique(text).cast(pa.string()).drop_null()
-    labels = pc.take(*cells.as_labels(reader.values(written))).fill_null("")
-    is_respelled = pc.not_equal(written, labels)
-    return dict(
-        zip(*(side.filter(is_respelled)[:MAX_SPELLINGS].to_pylist() for side in (written, labels)), strict=True)
-    )
+    return spellings_of(written, pc.take(*cells.as_labels(reader.values(written))))

@@ -14,9 +14,9 @@ from thalweg.shared.readers.spelling import EXACT_INTEGER_LIMIT
 from thalweg.shared.spec.dataset import ColumnType, ReadOptions
 from thalweg.shared.tables import cells, dates, numbers
 from thalweg.shared.tables.sparse import checked
+from thalweg.shared.tables.spellings import spellings_of
 
 ZERO_PADDED = r"^0\d+$"  # A number with a leading zero, such as a postcode, is a label and not a quantity.
-MAX_SPELLINGS = 1000  # of a column's labels, that its reading lists
 _SAMPLE_CELLS = 64  # A cast that fails is slow, so this many cells are checked first.
 
 
@@ -90,9 +90,7 @@ def as_category(column: pa.Array) -> Stored:
     )
     if text is None:
         return Stored(values, exact=pa.types.is_boolean(column.type))
-    is_respelled = pc.not_equal(encoded.dictionary, labels[:-1].fill_null(""))
-    pairs = (side.filter(is_respelled)[:MAX_SPELLINGS].to_pylist() for side in (encoded.dictionary, labels[:-1]))
-    spellings = {written: label or "" for written, label in zip(*pairs, strict=True)}
+    spellings = spellings_of(encoded.dictionary, labels[:-1])
     return Stored(values, True, not spellings and not is_mixed, spellings=spellings)
 
 

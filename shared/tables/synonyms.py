@@ -6,14 +6,14 @@ import re
 from collections.abc import Collection
 from functools import cached_property
 
-from thalweg.shared.readers.spelling import MISSING_WORDS, UNITS, group_marks, number_pattern
+from thalweg.shared.readers.spelling import ISO_TIME, MISSING_WORDS, UNITS, group_marks, number_pattern
 from thalweg.shared.spec.dataset import DecimalMark, Reading
 from thalweg.shared.tables.cells import label_of
 from thalweg.shared.tables.release_levels import present_labels
 
 _OTHER_FLAGS = [("0", "1"), ("f", "t"), ("F", "T")]  # how programs write false and true
 _UNIT = re.compile(f"^([+-]?){UNITS}|{UNITS}$")
-_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?", re.ASCII)
+_TIME = re.compile(ISO_TIME, re.ASCII)
 _MAX_CHARS = 100
 
 
